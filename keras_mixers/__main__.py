@@ -1,0 +1,5 @@
+"""`python -m keras_mixers`."""
+
+from keras_mixers.cli import main
+
+main()

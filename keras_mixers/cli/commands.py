@@ -1,0 +1,84 @@
+"""One function for each command. Each imports only what it needs, so the light ones start fast."""
+
+import json
+from dataclasses import asdict
+from typing import Any
+
+from keras_mixers.reporting import text
+from keras_mixers.runtime import load_keras
+from tflite_export.runner import print_predictions
+
+
+def train(**options: Any) -> None:
+    """Train on photos, then export, verify and report. The same command resumes a run."""
+    from keras_mixers.job import train
+
+    run = train(**options)
+    print(text.run_summary(run.report))
+    print(f"Report: {run.html_file}\nFor the board: {run.tflite_file} and {run.runner_file}")
+
+
+def export(model: str, data: str, out: str, precision: str, as_json: bool) -> None:
+    """Convert a saved model to a verified .tflite file."""
+    load_keras()
+    from keras_mixers.exporting import export_file
+
+    report = export_file(model, data, out, precision)
+    _show(report, text.export_summary(report), as_json)
+
+
+def evaluate(file: str, data: str, as_json: bool) -> None:
+    """Score a model on the test split, or else the validation split, or else all the images."""
+    from keras_mixers.scoring import evaluate
+
+    scores = evaluate(file, data)
+    _show(scores, text.scores_summary(scores), as_json)
+
+
+def predict(file: str, images: list[str], as_json: bool) -> None:
+    """Classify images, as the runner does on the board."""
+    from keras_mixers.scoring import Predictor
+
+    print_predictions(Predictor(file).predict, images, as_json)
+
+
+def benchmark(
+    models: list[str], size: int, precision: str, threads: int | None, as_json: bool
+) -> None:
+    """Time models side by side on this machine, with 1 to N threads."""
+    from keras_mixers.timing import time_models
+
+    rows = time_models(models, size, precision, threads)
+    lines = [
+        [r["model"], r["precision"], r["threads"], f"{r['milliseconds']:.2f}", r["runtime"]]
+        for r in rows
+    ]
+    _show(rows, text.table(["model", "precision", "threads", "ms", "runtime"], lines), as_json)
+
+
+def models(size: int, as_json: bool) -> None:
+    """List the models with their parameters, multiply-adds and CMAR."""
+    load_keras()
+    from keras_mixers.analysis import cost
+    from keras_mixers.models import build, list_models
+
+    rows, lines = [], []
+    for name in list_models():
+        model = build(name, input_shape=(size, size, 3))
+        count, classes = cost(model), model.output_shape[-1]
+        rows.append({"name": name, "classes": classes, **asdict(count), "cmar": count.cmar})
+        lines.append(
+            [
+                name,
+                classes,
+                f"{count.parameters:,}",
+                f"{count.multiply_adds / 1e9:.3f}",
+                f"{count.cmar:.1f}",
+            ]
+        )
+    headers = ["model", "classes", "parameters", f"G multiply-adds at {size} px", "CMAR"]
+    _show(rows, text.table(headers, lines), as_json)
+
+
+def _show(result: Any, summary: str, as_json: bool) -> None:
+    print(json.dumps(result, indent=1) if as_json else summary)

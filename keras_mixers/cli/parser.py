@@ -1,0 +1,79 @@
+"""The commands and their options."""
+
+import argparse
+import json
+from collections.abc import Callable
+from typing import Any
+
+from keras_mixers.cli import commands
+from tflite_export.runner import positive
+
+DATA = "a folder of class folders, with or without train/, val/ and test/ above them; or `digits`"
+SAVED = "a .tflite or .keras file"
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="keras-mixers", description="From a folder of photos to a verified int8 model for ARM."
+    )
+    subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(command: Callable[..., None]) -> argparse.ArgumentParser:
+        subparser = subparsers.add_parser(
+            command.__name__, help=command.__doc__, description=command.__doc__
+        )
+        subparser.set_defaults(command=command)
+        return subparser
+
+    train = add(commands.train)
+    train.add_argument("data", help=DATA)
+    train.add_argument("--out", default="run", help="the run's folder (default: run)")
+    _add_recipe(train)
+
+    export = add(commands.export)
+    export.add_argument("model", help="a .keras file")
+    export.add_argument("--data", required=True, help=DATA)
+    export.add_argument("--out", required=True, help="the .tflite file to write")
+
+    evaluate = add(commands.evaluate)
+    evaluate.add_argument("file", help=SAVED)
+    evaluate.add_argument("data", help=DATA)
+
+    predict = add(commands.predict)
+    predict.add_argument("file", help=SAVED)
+    predict.add_argument("images", nargs="+", help="image files or folders")
+
+    benchmark = add(commands.benchmark)
+    benchmark.add_argument("models", nargs="+", help=f"{SAVED}, or a model's name")
+    benchmark.add_argument("--threads", type=positive, help="default: one for each core, up to 4")
+
+    models = add(commands.models)
+    for subparser in benchmark, models:
+        subparser.add_argument(
+            "--size", type=positive, default=224, help="for a named model (default: 224)"
+        )
+    for subparser in export, benchmark:
+        subparser.add_argument(
+            "--precision", choices=["int8", "float16", "float32"], default="int8"
+        )
+    for subparser in export, evaluate, predict, benchmark, models:
+        subparser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    return parser
+
+
+def _add_recipe(parser: argparse.ArgumentParser) -> None:
+    """One option for each field. The recipe itself converts and checks the values."""
+    from keras_mixers.recipe import Recipe
+
+    for name, field in Recipe.model_fields.items():
+        how: dict[str, Any] = {"metavar": "X"}
+        if field.annotation in (bool, bool | None):
+            how = {"action": argparse.BooleanOptionalAction}
+        elif isinstance(field.default, tuple):
+            how["nargs"] = len(field.default)
+        elif isinstance(field.default, dict):
+            how = {"type": json.loads, "metavar": "JSON"}
+        default = "" if field.default in (None, {}) else f" (default: {field.default})"
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", help=f"{field.description}{default}", **how
+        )

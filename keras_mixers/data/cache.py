@@ -1,0 +1,94 @@
+"""Decoded images, kept on disk so that memory does not grow with the data."""
+
+import hashlib
+import math
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from keras_mixers.data.dataset import listed
+from keras_mixers.data.parallel import in_threads
+from tflite_export.errors import InputError
+from tflite_export.runner import Resize, load_image, open_image
+
+MAX_BYTES = 4 * 2**30
+CHUNK = 16
+# Training crops are cut from a copy whose short side is this many times the model's.
+MARGIN = 1.25
+
+
+class Cache(Sequence[np.ndarray]):
+    """Reads every image once, up front, so that a damaged file is named before any training.
+
+    Images that do not fit in the temporary file are decoded again each time that they are used.
+    """
+
+    def __init__(self, sources: Sequence[Any], resize: Resize, training: bool = False) -> None:
+        self.sources, self.resize = sources, resize
+        self.shrink: Callable[[Image.Image, Resize], np.ndarray] = (
+            _with_margin if training else load_image
+        )
+        self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with this object)
+        weakref.finalize(self, self.file.close)
+        self.places = np.zeros((len(sources), 3), np.int64)  # offset, height, width
+        self.digests: list[bytes] = []
+        self._fill()
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, index: Any) -> Any:
+        offset, height, width = self.places[index].tolist()
+        if not height:
+            return self.shrink(self._open(index), self.resize)
+        data = os.pread(self.file.fileno(), height * width * 3, offset)
+        return np.frombuffer(data, np.uint8).reshape(height, width, 3)
+
+    def _open(self, index: int) -> Image.Image:
+        return open_image(self.sources[index], self.resize.side)
+
+    def _read(self, index: int) -> tuple[bytes, np.ndarray] | InputError:
+        try:
+            image = self._open(index)
+        except InputError as error:
+            return error
+        return hashlib.sha1(image.tobytes()).digest(), self.shrink(image, self.resize)
+
+    def _fill(self) -> None:
+        room = min(MAX_BYTES, shutil.disk_usage(tempfile.gettempdir()).free // 4)
+        indices = range(len(self))
+        chunks = (indices[start : start + CHUNK] for start in indices[::CHUNK])
+        results = (
+            r for chunk in in_threads(lambda c: [*map(self._read, c)], chunks) for r in chunk
+        )
+        problems = []
+        bar = tqdm(results, "Reading images", len(self), leave=False, disable=None, delay=1)
+        for index, result in enumerate(bar):
+            if isinstance(result, InputError):
+                problems.append(result)
+                continue
+            digest, pixels = result
+            self.digests.append(digest)
+            offset = self.file.tell()
+            if (
+                offset + pixels.nbytes <= room
+                and self.file.write(pixels.tobytes()) == pixels.nbytes
+            ):
+                self.places[index] = offset, *pixels.shape[:2]
+        if problems:
+            raise InputError("these images cannot be read:\n  " + listed(problems, "\n  "))
+
+
+def _with_margin(image: Image.Image, resize: Resize) -> np.ndarray:
+    scale = MARGIN * max(resize.height, resize.width) / min(image.size)
+    if scale < 1:
+        size = math.ceil(image.width * scale), math.ceil(image.height * scale)
+        image = image.resize(size, Image.Resampling.BILINEAR)
+    return np.asarray(image)

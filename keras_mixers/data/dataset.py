@@ -1,0 +1,63 @@
+"""Labelled images, before any of them is decoded."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from tflite_export.errors import InputError
+
+
+@dataclass(frozen=True)
+class Split:
+    sources: Sequence[Any]  # paths, or uint8 arrays
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, indices: np.ndarray) -> Self:
+        return type(self)([self.sources[index] for index in indices], self.labels[indices])
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    classes: list[str]
+    splits: dict[str, Split]  # some of "train", "validation" and "test"
+    settings: dict[str, Any] = field(default_factory=dict)  # training defaults that suit it
+
+    def matched(self, split: str, labels: Sequence[str]) -> Split:
+        """A split whose labels index a model's classes, matched by name."""
+        images, positions = self.splits[split], {name: i for i, name in enumerate(labels)}
+        unknown = [
+            self.classes[i] for i in np.unique(images.labels) if self.classes[i] not in positions
+        ]
+        if unknown:
+            raise InputError(
+                f"{self.name}: the model has no class named {listed(unknown)}. It knows {listed(labels)}"
+            )
+        lookup = np.array([positions.get(name, -1) for name in self.classes])
+        return Split(images.sources, lookup[images.labels])
+
+    def fingerprint(self) -> str:
+        """Changes when an image is added, removed, relabelled or resized, but not when all move."""
+        digest = hashlib.sha256()
+        for name, split in self.splits.items():
+            for source, label in zip(split.sources, split.labels, strict=True):
+                is_file = isinstance(source, str)
+                image = (
+                    (os.path.basename(source), os.path.getsize(source))
+                    if is_file
+                    else source.tobytes()
+                )
+                digest.update(ascii((name, self.classes[label], image)).encode())
+        return digest.hexdigest()
+
+
+def listed(items: Sequence[Any], separator: str = ", ", most: int = 10) -> str:
+    rest = [f"and {len(items) - most} more"] if len(items) > most else []
+    return separator.join([*map(str, items[:most]), *rest])

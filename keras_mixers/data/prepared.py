@@ -1,0 +1,100 @@
+"""A data set made ready for training: checked, decoded and split."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from keras_mixers.data.cache import Cache
+from keras_mixers.data.dataset import Dataset, Split, listed
+from keras_mixers.data.splitting import stratified_split
+from tflite_export.errors import InputError
+from tflite_export.runner import Resize
+
+log = logging.getLogger(__name__)
+
+MAX_VALIDATION_IMAGES = 5000
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A split and its pixels, which are rows of a cache."""
+
+    split: Split
+    cache: Cache
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, split: Split, resize: Resize, training: bool = False) -> "Decoded":
+        return cls(split, Cache(split.sources, resize, training), np.arange(len(split)))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.cache[self.rows[index]]  # type: ignore[no-any-return]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.split.labels
+
+    @property
+    def digests(self) -> list[bytes]:
+        return [self.cache.digests[row] for row in self.rows]
+
+    def take(self, indices: np.ndarray) -> "Decoded":
+        return Decoded(self.split.take(indices), self.cache, self.rows[indices])
+
+
+@dataclass(frozen=True)
+class Prepared:
+    classes: Sequence[str]
+    resize: Resize
+    train: Decoded
+    validation: Decoded
+    test: Decoded | None
+
+
+def check_trainable(dataset: Dataset) -> None:
+    if "train" not in dataset.splits:
+        raise InputError(
+            f"{dataset.name}: there is a {' and a '.join(dataset.splits)} split but no train"
+        )
+    if len(dataset.classes) < 2:
+        raise InputError(
+            f"{dataset.name}: only one class, {dataset.classes[0]!r}. Training needs a folder for each "
+            "of two classes or more"
+        )
+    trained = set(dataset.splits["train"].labels.tolist())
+    if missing := [name for index, name in enumerate(dataset.classes) if index not in trained]:
+        raise InputError(f"{dataset.name}: the train split has no images of {listed(missing)}")
+
+
+def prepare(dataset: Dataset, resize: Resize, validation_fraction: float, seed: int) -> Prepared:
+    """If there is no validation split, one is held out, with identical images on one side."""
+    parts = {
+        name: Decoded.of(split, resize, name == "train") for name, split in dataset.splits.items()
+    }
+    _report_leaks(parts)
+    train = parts["train"]
+    if "validation" not in parts:
+        fraction = min(validation_fraction, MAX_VALIDATION_IMAGES / len(train))
+        kept, held = stratified_split(train.labels, fraction, seed, train.digests)
+        if not len(held):
+            raise InputError(f"{dataset.name}: validation needs a class with two different images")
+        parts["validation"], train = Decoded.of(train.split.take(held), resize), train.take(kept)
+    validated = set(parts["validation"].labels.tolist())
+    if rare := [name for index, name in enumerate(dataset.classes) if index not in validated]:
+        log.warning("no validation images, so no validation score, for: %s", listed(rare))
+    return Prepared(dataset.classes, resize, train, parts["validation"], parts.get("test"))
+
+
+def _report_leaks(parts: dict[str, Decoded]) -> None:
+    trained = set(parts["train"].digests)
+    for name in sorted(parts.keys() - {"train"}):
+        pairs = zip(parts[name].split.sources, parts[name].digests, strict=True)
+        if leaks := [source for source, digest in pairs if digest in trained]:
+            log.warning(
+                "%d %s images are also training images: %s", len(leaks), name, listed(leaks, most=3)
+            )

@@ -1,0 +1,58 @@
+"""`fuse`, then `tflite_export.convert`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_mixers.data.sources import open_data
+from keras_mixers.fusion import fuse
+from keras_mixers.models.description import describe, load_model
+from tflite_export.conversion import convert
+from tflite_export.errors import InputError
+
+# In 8 bits, a dim photo's variance rounds to nothing.
+KEEP_FLOAT = ("group_norm",)
+GATE_IMAGES = 1000
+
+
+def export(
+    model: keras.Model,
+    path: str | Path,
+    precision: str = "int8",
+    calibration: Sequence[Any] | np.ndarray | None = None,
+    validation: tuple[Any, Any] | None = None,
+    labels: Sequence[str] | None = None,
+    verify: bool = True,
+    **options: Any,
+) -> dict[str, Any]:
+    """Fuses and converts a model, and checks the file against the unfused one.
+
+    The arguments are `convert`'s. Labels and the resize rule default to the model's own.
+    """
+    own_labels, resize = describe(model)
+    options = {"crop": resize.crop, "resample": resize.resample, "reference": model} | options
+    options["keep_float"] = [*KEEP_FLOAT, *options.get("keep_float", ())]
+    labels = own_labels if labels is None else labels
+    return convert(fuse(model), path, precision, calibration, validation, labels, verify, **options)
+
+
+def export_file(
+    file: str | Path, data: str | Path, path: str | Path, precision: str
+) -> dict[str, Any]:
+    """Exports a .keras file, with training and validation images from `data`. Test images stay unread."""
+    dataset, model = open_data(data), load_model(file)
+    if "train" not in dataset.splits:
+        raise InputError(f"{data}: calibration needs a train split")
+    labels = describe(model)[0] or dataset.classes
+    train = dataset.matched("train", labels)
+    if "validation" in dataset.splits:
+        held_out = dataset.matched("validation", labels)
+    else:
+        # The model may have trained on these. That raises both sides of the paired test alike.
+        held_out = train.take(np.random.default_rng(0).permutation(len(train))[:GATE_IMAGES])
+    return export(
+        model, path, precision, train.sources, (held_out.sources, held_out.labels), labels
+    )

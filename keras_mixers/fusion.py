@@ -1,0 +1,31 @@
+"""The inference form of a whole model."""
+
+import keras
+
+from keras_mixers.layers.base import copy_layer, in_float32
+
+
+def fuse(model: keras.Model) -> keras.Model:
+    """A new float32 model that gives the same logits with fewer operations.
+
+    Every layer with a `fuse()` method is asked to fuse itself and the others are copied, so this
+    works on any model that uses these blocks. Layer names are kept.
+    """
+    is_graph = isinstance(model, keras.Sequential | keras.Function)
+    if not is_graph:
+        return copy_layer(model)
+    return in_float32(keras.models.clone_model(model, clone_function=_fuse_layer))
+
+
+def _fuse_layer(layer: keras.Layer) -> keras.Layer:
+    if hasattr(layer, "fuse"):
+        fused = layer.fuse()
+        fused.name = layer.name
+        return fused
+    if isinstance(layer, keras.Model):
+        return fuse(layer)
+    return (
+        copy_layer(layer)
+        if isinstance(layer, keras.Layer)
+        else layer.from_config(layer.get_config())
+    )

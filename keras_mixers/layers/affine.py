@@ -1,0 +1,45 @@
+"""Per-channel scales and shifts, alone and after per-image standardisation."""
+
+from typing import Any, Self
+
+import numpy as np
+from keras import ops
+
+from keras_mixers.layers.base import Block, Shape, Tensor, serializable
+
+
+@serializable
+class Affine(Block):
+    """`x * gamma + beta`: what is left of a BatchNorm that no convolution can absorb."""
+
+    @classmethod
+    def of(cls, scale: np.ndarray, shift: np.ndarray) -> Self:
+        layer = cls(dtype="float32")
+        layer.build((None, None, None, len(scale)))
+        layer.set_weights([scale, shift])
+        return layer
+
+    def build(self, shape: Shape) -> None:
+        self.gamma = self.add_weight(shape[-1:], "ones", name="gamma", autocast=False)
+        self.beta = self.add_weight(shape[-1:], "zeros", name="beta", autocast=False)
+
+    def call(self, x: Tensor) -> Tensor:
+        return x * ops.cast(self.gamma, x.dtype) + ops.cast(self.beta, x.dtype)
+
+
+@serializable
+class GroupNorm(Affine):
+    """One group of a GroupNorm: `(x - mean) / sqrt(variance + epsilon) * gamma + beta`.
+
+    The statistics are each image's own, over all its pixels and channels.
+    """
+
+    def __init__(self, epsilon: float = 1e-5, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.epsilon = epsilon
+
+    def call(self, x: Tensor) -> Tensor:
+        x = ops.cast(x, "float32")
+        x = x - ops.mean(x, (1, 2, 3), keepdims=True)
+        x = x * ops.rsqrt(ops.mean(x * x, (1, 2, 3), keepdims=True) + self.epsilon)
+        return ops.cast(super().call(x), self.compute_dtype)

@@ -1,0 +1,79 @@
+"""What the blocks share: how they hold sublayers, and the form that they fuse into."""
+
+from typing import Any, Self, TypeVar
+
+import keras
+
+Tensor = Any
+Shape = tuple[Any, ...]
+LayerT = TypeVar("LayerT", bound=keras.Layer)
+
+serializable = keras.saving.register_keras_serializable("keras_mixers")
+
+
+class Block(keras.Layer):
+    """A layer on channels-last feature maps. Unless it says otherwise, it keeps their shape."""
+
+    def child(self, cls: type[LayerT], shape: Any, *args: Any, **kwargs: Any) -> LayerT:
+        """A built sublayer that computes in this layer's precision."""
+        layer = cls(*args, dtype=self.dtype_policy.name, **kwargs)
+        layer.build(shape)
+        return layer
+
+    def batch_norm(self, shape: Shape, epsilon: float = 1e-5) -> keras.layers.BatchNormalization:
+        return self.child(keras.layers.BatchNormalization, shape, momentum=0.9, epsilon=epsilon)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def fuse(self) -> keras.Layer:
+        """A new float32 layer that computes the same function at inference."""
+        return copy_layer(self)
+
+
+@serializable
+class Fused(keras.Model):
+    """A fused block: a small graph of layers that have nothing left to fold."""
+
+    def fuse(self) -> Self:
+        return copy_layer(self)
+
+
+def feature_map(channels: int) -> Tensor:
+    """The symbolic input of a `Fused` graph."""
+    return keras.Input((None, None, channels), dtype="float32")
+
+
+def with_channels(shape: Shape, channels: int) -> Shape:
+    return (*shape[:-1], channels)
+
+
+def sublayers(layer: keras.Layer) -> list[keras.Layer]:
+    """The layer itself and every layer inside it."""
+    return layer._flatten_layers()
+
+
+def copy_layer(layer: LayerT) -> LayerT:
+    """An independent float32 copy, with the weights."""
+    classes = {
+        keras.saving.get_registered_name(type(part)): type(part) for part in sublayers(layer)
+    }
+    config = keras.saving.serialize_keras_object(layer)
+    # The config comes from a live layer, not a file, so a Lambda in it is the caller's own code.
+    copy = keras.saving.deserialize_keras_object(config, custom_objects=classes, safe_mode=False)
+    copy.set_weights(layer.get_weights())
+    return in_float32(copy)
+
+
+def in_float32(layer: LayerT) -> LayerT:
+    for part in sublayers(layer):
+        part.dtype_policy = "float32"
+    return layer
+
+
+def require_positive_integers(layer: keras.Layer, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, int) or value < 1:
+            raise ValueError(
+                f"{type(layer).__name__}: `{name}` must be a positive integer, not {value!r}"
+            )

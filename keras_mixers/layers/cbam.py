@@ -1,0 +1,53 @@
+"""The convolutional block attention module."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_mixers.layers.base import (
+    Block,
+    Shape,
+    Tensor,
+    require_positive_integers,
+    serializable,
+    with_channels,
+)
+from keras_mixers.layers.conv_norm import ConvNorm
+
+
+@serializable
+class CBAM(Block):
+    """Gates the channels, then the pixels.
+
+    `y = x · σ((MLP(mean x) + MLP(max x)) / 2)`, pooled over pixels; then
+    `y · σ(conv([mean y, max y]))`, pooled over channels.
+    """
+
+    def __init__(self, reduction: int = 16, kernel_size: int = 7, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        require_positive_integers(self, reduction=reduction, kernel_size=kernel_size)
+        self.reduction = reduction
+        self.kernel_size = kernel_size
+
+    def build(self, shape: Shape) -> None:
+        width = shape[-1]
+        hidden = max(1, width // self.reduction)
+        self.squeeze = self.child(
+            ConvNorm, (None, 2, 1, width), hidden, norm=False, activation="relu"
+        )
+        self.excite = self.child(ConvNorm, (None, 2, 1, hidden), width, norm=False)
+        self.spatial = self.child(
+            ConvNorm, with_channels(shape, 2), 1, self.kernel_size, norm=False
+        )
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        pooled = _mean_and_max(x, over=(1, 2), along=1)
+        scores = self.excite(self.squeeze(pooled, training=training), training=training)
+        x = x * ops.sigmoid(ops.mean(scores, (1, 2), keepdims=True))
+        return x * ops.sigmoid(
+            self.spatial(_mean_and_max(x, over=(3,), along=3), training=training)
+        )
+
+
+def _mean_and_max(x: Tensor, over: tuple[int, ...], along: int) -> Tensor:
+    return ops.concatenate([pool(x, over, keepdims=True) for pool in (ops.mean, ops.max)], along)

@@ -1,0 +1,104 @@
+"""CFNet's channel-focused convolution."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_mixers.layers.affine import GroupNorm
+from keras_mixers.layers.base import (
+    Block,
+    Fused,
+    Shape,
+    Tensor,
+    feature_map,
+    require_positive_integers,
+    serializable,
+    with_channels,
+)
+from keras_mixers.layers.cmu import CMU
+from keras_mixers.layers.conv_norm import ConvNorm
+from keras_mixers.layers.rep_conv import RepConv
+from tflite_export.errors import InputError
+
+
+@serializable
+class CFConv(Block):
+    """1×1 to λc; GroupNorm in r groups; `RepConv` on one group; concatenate, or a CMU; 1×1 to c.
+
+    λ is `reduction` and r is `groups`. The chosen group is the one with the largest sum of γ. It is
+    chosen again at each of the first `settle_steps` training steps, and is saved with the weights.
+    """
+
+    def __init__(
+        self,
+        reduction: float = 0.5,
+        groups: int = 2,
+        use_cmu: bool = False,
+        settle_steps: int = 20,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_positive_integers(self, groups=groups)
+        self.reduction = reduction
+        self.groups = groups
+        self.use_cmu = use_cmu
+        self.settle_steps = settle_steps
+
+    def build(self, shape: Shape) -> None:
+        self.channels = shape[-1]
+        size = self.channels * self.reduction / self.groups
+        if size < 1 or size % 1:
+            raise InputError(
+                f"CFConv: {self.channels} channels × `reduction` ({self.reduction}) "
+                f"must divide into `groups` ({self.groups}) whole groups"
+            )
+        group = with_channels(shape, int(size))
+        squeezed = with_channels(shape, int(size) * self.groups)
+        groups = range(self.groups)
+        self.squeezes = [self.child(ConvNorm, shape, int(size), norm=False) for _ in groups]
+        self.norms = [self.child(GroupNorm, group) for _ in groups]
+        self.branches = self.child(RepConv, group)
+        self.cmu = self.child(CMU, [group, squeezed]) if self.use_cmu else None
+        self.project = self.child(ConvNorm, squeezed, self.channels, norm=False)
+        self.chosen = self.add_weight((), "zeros", trainable=False, autocast=False, name="chosen")
+        self.steps = self.add_weight((), "zeros", trainable=False, autocast=False, name="steps")
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return self.project(self.features(x, training), training=training)
+
+    def features(self, x: Tensor, training: bool) -> Tensor:
+        """Everything before the last 1×1."""
+        if training and self.trainable:
+            self._choose()
+        pairs = zip(self.squeezes, self.norms, strict=True)
+        groups = [norm(squeeze(x, training=training)) for squeeze, norm in pairs]
+        is_chosen = [ops.equal(self.chosen, index) for index in range(self.groups)]
+        focus = groups[0]
+        for chosen, group in zip(is_chosen[1:], groups[1:], strict=True):
+            focus = ops.where(chosen, group, focus)
+        rich = self.branches(focus, training=training)
+        if self.cmu is not None:
+            return self.cmu([rich, ops.concatenate(groups, -1)], training=training)
+        parts = [ops.where(chosen, rich, g) for chosen, g in zip(is_chosen, groups, strict=True)]
+        return ops.concatenate(parts, -1)
+
+    def _choose(self) -> None:
+        # The groups start level, so a choice that never settled would keep changing hands.
+        best = ops.argmax(ops.stack([ops.sum(norm.gamma) for norm in self.norms]))
+        settled = ops.greater_equal(self.steps, self.settle_steps)
+        self.chosen.assign(ops.where(settled, self.chosen.value, ops.cast(best, "float32")))
+        self.steps.assign(ops.minimum(self.steps + 1, self.settle_steps))
+
+    def fused_features(self, x: Tensor) -> Tensor:
+        """`features` on a symbolic tensor, through fused layers and with the choice made."""
+        pairs = zip(self.squeezes, self.norms, strict=True)
+        groups = [norm.fuse()(squeeze.fuse()(x)) for squeeze, norm in pairs]
+        chosen = int(self.chosen.numpy())
+        rich = self.branches.fuse()(groups[chosen])
+        if self.cmu is not None:
+            return self.cmu.fuse()([rich, ops.concatenate(groups, -1)])
+        return ops.concatenate([*groups[:chosen], rich, *groups[chosen + 1 :]], -1)
+
+    def fuse(self) -> Fused:
+        x = feature_map(self.channels)
+        return Fused(x, self.project.fuse()(self.fused_features(x)), dtype="float32")

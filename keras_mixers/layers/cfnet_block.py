@@ -1,0 +1,57 @@
+"""CFNet's residual block."""
+
+from typing import Any
+
+from keras import ops
+
+from keras_mixers.layers.base import (
+    Block,
+    Fused,
+    Shape,
+    Tensor,
+    feature_map,
+    serializable,
+    with_channels,
+)
+from keras_mixers.layers.cfconv import CFConv
+from keras_mixers.layers.conv_norm import ConvNorm
+from keras_mixers.layers.drop_path import DropPath
+
+
+@serializable
+class CFNetBlock(Block):
+    """`x + drop_path(1×1(ReLU(BN(1×1 to 2c(CFConv(x))))))`."""
+
+    def __init__(
+        self,
+        reduction: float = 0.5,
+        groups: int = 2,
+        use_cmu: bool = False,
+        drop_path: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.cfconv = CFConv(reduction, groups, use_cmu, dtype=self.dtype_policy.name)
+        self.drop_path = DropPath(drop_path, dtype=self.dtype_policy.name)
+
+    def build(self, shape: Shape) -> None:
+        width = shape[-1]
+        self.cfconv.build(shape)
+        self.expand = self.child(ConvNorm, shape, 2 * width, activation="relu")
+        self.reduce = self.child(ConvNorm, with_channels(shape, 2 * width), width, norm=False)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        if training:
+            # Nothing lies between these two 1×1s, so multiply their kernels, not the map twice.
+            kernels = (conv.kernel.value[0, 0] for conv in (self.cfconv.project, self.expand))
+            merged = ops.cast(ops.matmul(*kernels), self.compute_dtype)
+            hidden = self.expand.finish(ops.matmul(self.cfconv.features(x, True), merged), True)
+        else:
+            hidden = self.expand(self.cfconv(x))
+        return x + self.drop_path(self.reduce(hidden, training=training), training=training)
+
+    def fuse(self) -> Fused:
+        x = feature_map(self.cfconv.channels)
+        expand = self.expand.fuse(self.cfconv.project.folded().then(self.expand.folded()))
+        branch = self.reduce.fuse()(expand(self.cfconv.fused_features(x)))
+        return Fused(x, x + branch, dtype="float32")

@@ -1,0 +1,68 @@
+"""CFNet's channel mixed unit."""
+
+from collections.abc import Sequence
+
+from keras import ops
+
+from keras_mixers.layers.base import (
+    Block,
+    Fused,
+    Shape,
+    Tensor,
+    feature_map,
+    serializable,
+    with_channels,
+)
+from keras_mixers.layers.conv_norm import ConvNorm
+from tflite_export.errors import InputError
+
+
+@serializable
+class CMU(Block):
+    """Mixes `[rich, full]` into as many channels as `full` has (equations 9 and 10).
+
+    `R = 1×1(rich)`, `D = 1×1(full)`, `F = 1×1(D) + 3×3 in two groups(D)`. The result is
+    `αR + (1 − α)F`, where `(α, 1 − α)` is each channel's softmax over the spatial means of R and F.
+    """
+
+    def build(self, shapes: Sequence[Shape]) -> None:
+        rich, full = shapes
+        width = full[-1]
+        if width % 2:
+            raise InputError(f"CMU: `full` must have an even number of channels, not {width}")
+        self.rich = self.child(ConvNorm, rich, width, norm=False)
+        self.diffuse = self.child(ConvNorm, full, width, norm=False)
+        self.pointwise = self.child(ConvNorm, full, width, norm=False)
+        # One convolution for each group trains twice as fast as a grouped one, and exports anywhere.
+        half = with_channels(full, width // 2)
+        self.grouped = [self.child(ConvNorm, half, width // 2, 3, norm=False) for _ in range(2)]
+
+    def call(self, inputs: Sequence[Tensor], training: bool = False) -> Tensor:
+        rich, full = inputs
+        diffused = self.diffuse(full, training=training)
+        halves = zip(self.grouped, ops.split(diffused, 2, -1), strict=True)
+        grouped = ops.concatenate([conv(half, training=training) for conv, half in halves], -1)
+        full = self.pointwise(diffused, training=training) + grouped
+        return _mix(self.rich(rich, training=training), full)
+
+    def compute_output_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[1]
+
+    def fuse(self) -> Fused:
+        """Each reader of D gets its own share of that 1×1, so nothing is split."""
+        rich, full = feature_map(self.rich.channels), feature_map(self.diffuse.channels)
+        diffuse, half = self.diffuse.folded(), self.diffuse.channels // 2
+        shares = diffuse.outputs(slice(half)), diffuse.outputs(slice(half, None))
+        grouped = [
+            conv.fuse()(self.diffuse.fuse(share)(full))
+            for conv, share in zip(self.grouped, shares, strict=True)
+        ]
+        pointwise = self.pointwise.fuse(diffuse.then(self.pointwise.folded()))(full)
+        mixed = _mix(self.rich.fuse()(rich), pointwise + ops.concatenate(grouped, -1))
+        return Fused([rich, full], mixed, dtype="float32")
+
+
+def _mix(rich: Tensor, full: Tensor) -> Tensor:
+    # A softmax over two values is the sigmoid of their difference.
+    difference = rich - full
+    return full + difference * ops.sigmoid(ops.mean(difference, (1, 2), keepdims=True))

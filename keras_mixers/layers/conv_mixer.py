@@ -1,0 +1,75 @@
+"""ConvMixer's units and block."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keras_mixers.layers.affine import Affine
+from keras_mixers.layers.base import Block, Fused, Shape, Tensor, feature_map, serializable
+from keras_mixers.layers.conv_norm import ConvNorm
+from keras_mixers.layers.drop_path import DropPath
+from keras_mixers.layers.kernel import scale_and_shift
+
+Unit = tuple[int | None, int, int]
+
+
+@serializable
+class MixerUnits(Block):
+    """A chain of `BN(GELU(convolution(x) + bias))`, one for each (filters, kernel size, stride).
+
+    A unit whose filters are None is depthwise.
+    """
+
+    def __init__(self, units: Sequence[Unit], **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        options = {"use_bias": True, "norm": False, "activation": "gelu"}
+        self.convs = [ConvNorm(*unit, **options, dtype=self.dtype_policy.name) for unit in units]
+
+    def build(self, shape: Shape) -> None:
+        self.norms = []
+        for conv in self.convs:
+            conv.build(shape)
+            shape = conv.compute_output_shape(shape)
+            self.norms.append(self.batch_norm(shape))
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        for conv, norm in zip(self.convs, self.norms, strict=True):
+            x = norm(conv(x, training=training), training=training)
+        return x
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        for conv in self.convs:
+            shape = conv.compute_output_shape(shape)
+        return shape
+
+    def fuse(self) -> Fused:
+        """A BatchNorm folds into the next convolution, unless that one pads its input."""
+        inputs = feature_map(self.convs[0].channels)
+        x = self.convs[0].fuse()(inputs)
+        for norm, conv in zip(self.norms[:-1], self.convs[1:], strict=True):
+            if conv.padding or conv.depthwise:
+                x = conv.fuse()(Affine.of(*scale_and_shift(norm))(x))
+            else:
+                x = conv.fuse(conv.folded().after_affine(*scale_and_shift(norm)))(x)
+        return Fused(inputs, Affine.of(*scale_and_shift(self.norms[-1]))(x), dtype="float32")
+
+
+@serializable
+class ConvMixerBlock(Block):
+    """`x + drop_path(pointwise(depthwise(x)))`, both of them units."""
+
+    def __init__(self, kernel_size: int = 3, drop_path: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.kernel_size = kernel_size
+        self.drop_path = DropPath(drop_path, dtype=self.dtype_policy.name)
+
+    def build(self, shape: Shape) -> None:
+        self.channels = shape[-1]
+        units = [(None, self.kernel_size, 1), (self.channels, 1, 1)]
+        self.units = self.child(MixerUnits, shape, units)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return x + self.drop_path(self.units(x, training=training), training=training)
+
+    def fuse(self) -> Fused:
+        x = feature_map(self.channels)
+        return Fused(x, x + self.units.fuse()(x), dtype="float32")

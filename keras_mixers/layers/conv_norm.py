@@ -1,0 +1,92 @@
+"""The convolution that every block is made of."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_mixers.layers.base import (
+    Block,
+    Shape,
+    Tensor,
+    require_positive_integers,
+    serializable,
+)
+from keras_mixers.layers.convolve import convolve
+from keras_mixers.layers.kernel import Kernel, float64, scale_and_shift
+
+
+@serializable
+class ConvNorm(Block):
+    """`activation(BatchNorm(convolution(x)))`, each part optional.
+
+    `filters=None` makes it depthwise. All four sides are padded alike, at any stride, except that a
+    kernel as large as its stride cuts the map into patches and is not padded.
+    """
+
+    def __init__(
+        self,
+        filters: int | None,
+        kernel_size: int = 1,
+        strides: int = 1,
+        use_bias: bool = False,
+        norm: bool = True,
+        activation: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        require_positive_integers(self, kernel_size=kernel_size, strides=strides)
+        self.filters = filters
+        self.kernel_size = kernel_size
+        self.strides = strides
+        self.use_bias = use_bias
+        self.use_norm = norm
+        self.activation = activation
+        self.depthwise = filters is None
+        self.padding = 0 if kernel_size == strides else kernel_size // 2
+
+    def build(self, shape: Shape) -> None:
+        output_shape = self.compute_output_shape(shape)
+        inputs, outputs = 1 if self.depthwise else shape[-1], output_shape[-1]
+        self.channels = shape[-1]
+        # PyTorch's default, which both papers train from.
+        start = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
+        size = self.kernel_size
+        self.kernel = self.add_weight((size, size, inputs, outputs), start, name="kernel")
+        self.bias = self.add_weight((outputs,), "zeros", name="bias") if self.use_bias else None
+        self.norm = self.batch_norm(output_shape) if self.use_norm else None
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        x = convolve(x, self.kernel.value, self.strides, self.padding, self.depthwise, training)
+        return self.finish(x, training)
+
+    def finish(self, x: Tensor, training: bool) -> Tensor:
+        """Everything that follows the convolution itself."""
+        if self.bias is not None:
+            x = ops.add(x, self.bias)
+        if self.norm is not None:
+            x = self.norm(x, training=training)
+        return keras.activations.get(self.activation)(x)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        reach = 2 * self.padding - self.kernel_size
+        sides = [side and (side + reach) // self.strides + 1 for side in shape[1:3]]
+        return (shape[0], *sides, self.filters or shape[-1])
+
+    def folded(self) -> Kernel:
+        """The convolution and its BatchNorm as one kernel."""
+        weights = float64(self.kernel)
+        bias = np.zeros(weights.shape[-1]) if self.bias is None else float64(self.bias)
+        kernel = Kernel(weights, bias)
+        return kernel if self.norm is None else kernel.then_affine(*scale_and_shift(self.norm))
+
+    def fuse(self, kernel: Kernel | None = None) -> "ConvNorm":
+        """One convolution with a bias. A block that has folded more into it passes `kernel`."""
+        kernel = kernel or self.folded()
+        size, _, inputs, outputs = kernel.weights.shape
+        filters, channels = (None, outputs) if self.depthwise else (outputs, inputs)
+        layer = ConvNorm(filters, size, self.strides, True, False, self.activation, dtype="float32")
+        layer.build((None, None, None, channels))
+        layer.set_weights([kernel.weights, kernel.bias])
+        return layer

@@ -1,0 +1,59 @@
+"""EfficientMixer's nonlinear attention fusion."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_mixers.layers.affine import Affine
+from keras_mixers.layers.base import Block, Fused, Shape, Tensor, feature_map, serializable
+from keras_mixers.layers.cbam import CBAM
+from keras_mixers.layers.kernel import float64, scale_and_shift
+
+
+@serializable
+class NAF(Block):
+    """`BN(αx + β·CBAM(x) + γ·x·CBAM(x))`, with `(α, β, γ) = ReLU(w) / (Σ ReLU(w) + 1e-6)`.
+
+    `linear` leaves the product term out. `start` is the first value of w; an entry that starts at
+    0 gets no gradient and stays there.
+    """
+
+    def __init__(
+        self, linear: bool = False, start: Sequence[float] = (1.0, 1.0, 1.0), **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        if len(start) != 3:
+            raise ValueError(f"NAF: `start` must have three values, not {start!r}")
+        self.linear = linear
+        self.start = np.array(start, "float32")
+
+    def build(self, shape: Shape) -> None:
+        self.cbam = self.child(CBAM, shape)
+        self.norm = self.batch_norm(shape)
+        self.w = self.add_weight(
+            (3,), keras.initializers.Constant(self.start), name="w", autocast=False
+        )
+
+    def coefficients(self) -> Tensor:
+        """(α, β, γ)."""
+        # `where`, because the backends' ReLUs differ in their gradient at 0.
+        w = ops.where(self.w > 0, self.w.value, 0.0) * ops.array(
+            [1.0, 1.0, 0.0 if self.linear else 1.0]
+        )
+        return w / (ops.sum(w) + 1e-6)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        alpha, beta, gamma = ops.unstack(ops.cast(self.coefficients(), self.compute_dtype), 3)
+        attended = self.cbam(x, training=training)
+        return self.norm(alpha * x + attended * (beta + gamma * x), training=training)
+
+    def fuse(self) -> Fused:
+        """The BatchNorm moves into the coefficients, which become per-channel."""
+        alpha, beta, gamma = float64(self.coefficients())
+        scale, shift = scale_and_shift(self.norm)
+        x = feature_map(len(scale))
+        attended = self.cbam.fuse()(x) * Affine.of(gamma * scale, beta * scale)(x)
+        return Fused(x, Affine.of(alpha * scale, shift)(x) + attended, dtype="float32")

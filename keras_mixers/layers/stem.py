@@ -1,0 +1,56 @@
+"""A network's first convolution, which takes raw pixels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_mixers.layers.affine import Affine
+from keras_mixers.layers.base import Block, Fused, Shape, Tensor, feature_map, serializable
+from keras_mixers.layers.conv_norm import ConvNorm
+
+IMAGENET_MEAN = (123.675, 116.28, 103.53)
+IMAGENET_STD = (58.395, 57.12, 57.375)
+
+
+@serializable
+class Stem(Block):
+    """`ConvNorm((pixels - mean) / std)`, for RGB in 0–255."""
+
+    def __init__(
+        self,
+        filters: int,
+        kernel_size: int,
+        strides: int,
+        activation: str | None = None,
+        mean: Sequence[float] = IMAGENET_MEAN,
+        std: Sequence[float] = IMAGENET_STD,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.scale = 1 / np.array(std)
+        self.shift = -np.array(mean) * self.scale
+        self.conv = ConvNorm(
+            filters, kernel_size, strides, activation=activation, dtype=self.dtype_policy.name
+        )
+
+    def build(self, shape: Shape) -> None:
+        self.conv.build(shape)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        scale, shift = (
+            ops.convert_to_tensor(v, self.compute_dtype) for v in (self.scale, self.shift)
+        )
+        return self.conv(ops.cast(x, self.compute_dtype) * scale + shift, training=training)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return self.conv.compute_output_shape(shape)
+
+    def fuse(self) -> keras.Layer:
+        if not self.conv.padding:
+            return self.conv.fuse(self.conv.folded().after_affine(self.scale, self.shift))
+        # The padding is zero after normalisation, so the shift cannot move into the bias.
+        x = feature_map(len(self.scale))
+        return Fused(x, self.conv.fuse()(Affine.of(self.scale, self.shift)(x)), dtype="float32")

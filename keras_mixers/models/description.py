@@ -1,0 +1,38 @@
+"""What a model says about itself, live or in a .keras file."""
+
+import zipfile
+from pathlib import Path
+
+import keras
+
+from keras_mixers.layers import Description
+from keras_mixers.layers.base import sublayers
+from tflite_export.conversion import input_size
+from tflite_export.errors import InputError
+from tflite_export.runner import Resize
+
+
+def describe(model: keras.Model) -> tuple[list[str] | None, Resize]:
+    """Its class names, if it has any, and its rule for resizing photos."""
+    found = (layer for layer in sublayers(model) if isinstance(layer, Description))
+    description = next(found, None) or Description()
+    labels = list(description.labels) if description.labels else None
+    return labels, Resize(*input_size(model), description.crop, description.resample)
+
+
+def stages(model: keras.Model) -> list[keras.KerasTensor]:
+    """The stage outputs, shallowest first: the layers named stage1, stage2 and so on."""
+    return [layer.output for layer in model.layers if layer.name.removeprefix("stage").isdigit()]
+
+
+def load_model(path: str | Path) -> keras.Model:
+    """Loads a .keras file without running any code from it."""
+    path = Path(path)
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    if path.suffix != ".keras" or not zipfile.is_zipfile(path):
+        raise InputError(f"{path}: truncated, or not a .keras file")
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # Keras raises many types for a file that it cannot rebuild
+        raise InputError(f"{path}: Keras cannot load it: {str(error)[:300]}") from None

@@ -1,0 +1,61 @@
+"""EfficientMixer, and a form of it whose stem suits a small board."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
+
+import keras
+from pydantic import PositiveInt
+
+from keras_mixers.layers import NAF, ConvMixerBlock, MixerUnits
+from keras_mixers.layers.base import Tensor
+from keras_mixers.models.variant import Rate, Variant, end_stage
+
+
+@dataclass(frozen=True, kw_only=True)
+class EfficientMixer(Variant):
+    stem_widths: tuple[PositiveInt, ...] = (32, 64)
+    stem_stride: int = 1  # in all: each stem unit in turn halves the map until this is reached
+    widths: tuple[PositiveInt, ...] = (128, 256, 512, 256)
+    depths: tuple[PositiveInt, ...] = (3, 3, 3, 3)
+    attention: Literal["nonlinear", "linear", "none"] = "nonlinear"
+    naf_start: tuple[float, float, float] = (1.0, 1.0, 1.0)
+    dropout: Rate = 0.2
+
+    default_classes: ClassVar[int] = 10
+
+    def __post_init__(self) -> None:
+        if len(self.widths) != len(self.depths):
+            raise ValueError(f"`widths` {self.widths} and `depths` {self.depths} differ in length")
+        strides = [2**halvings for halvings in range(len(self.stem_widths) + 1)]
+        if self.stem_stride not in strides:
+            raise ValueError(f"`stem_stride` must be one of {strides}, not {self.stem_stride!r}")
+
+    @property
+    def smallest_size(self) -> int:
+        return self.stem_stride * 2 ** len(self.depths)
+
+    def fields_for_size(self, size: int) -> dict[str, Any]:
+        return {"stem_stride": min(self.stem_stride, 4 if size >= 128 else 2 if size >= 32 else 1)}
+
+    def features(self, pixels: Tensor) -> Tensor:
+        x = keras.layers.Rescaling(1 / 64, -2.0, name="rescale")(pixels)
+        halvings = math.log2(self.stem_stride)
+        stem = [(width, 3, 2 if i < halvings else 1) for i, width in enumerate(self.stem_widths)]
+        rates = self.drop_rates(self.depths)
+        for stage, (width, depth) in enumerate(zip(self.widths, self.depths, strict=True)):
+            name = f"stage{stage + 1}"
+            # The stem shares a layer with the first downsampling, which absorbs its BatchNorm.
+            x = MixerUnits([*([] if stage else stem), (width, 2, 2)], name=f"{name}_down")(x)
+            for block in range(1, depth + 1):
+                x = ConvMixerBlock(drop_path=next(rates), name=f"{name}_block{block}")(x)
+            if self.attention != "none":
+                x = NAF(self.attention == "linear", self.naf_start, name=f"{name}_naf")(x)
+            x = end_stage(x, stage)
+        return x
+
+
+VARIANTS = {
+    "efficientmixer": EfficientMixer(),
+    "efficientmixer_mobile": EfficientMixer(stem_stride=4),
+}

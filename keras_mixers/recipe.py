@@ -1,0 +1,70 @@
+"""Every setting of a training run, validated."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from tflite_export.errors import InputError
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Recipe(BaseModel):
+    """Each field is a keyword of `keras_mixers.train` and an option of `keras-mixers train`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    model: str = Field("cfnet_a", description="a name from `keras-mixers models`")
+    size: int = Field(224, ge=1, le=2048, description="the input's side; less for small photos")
+    epochs: int | None = Field(None, ge=1, description="default: 30, or more for very few photos")
+    minutes: float | None = Field(None, gt=0, description="fit the whole schedule into this time")
+    seed: int = Field(0, ge=0, lt=2**31, description="seeds the split, the weights and the batches")
+    precision: Literal["int8", "float16", "float32"] = Field("int8", description="of model.tflite")
+    variant: dict[str, Any] = Field({}, description='fields of the model, as JSON: {"groups": 4}')
+
+    batch_size: int = Field(32, ge=2, description="images in a step")
+    learning_rate: float = Field(1e-3, gt=0, description="AdamW's peak rate")
+    final_learning_rate: float = Field(1e-6, ge=0, description="where the cosine ends")
+    warmup: float = Field(0.08, ge=0, lt=1, description="the share of the run that warms up")
+    weight_decay: float = Field(0.05, ge=0, description="on kernels only")
+    clip_norm: float | None = Field(None, gt=0, description="a limit on the gradient's global norm")
+    label_smoothing: float = Field(0.1, ge=0, lt=1, description="the share spread over all classes")
+    drop_path: float = Field(0.0, ge=0, lt=1, description="stochastic depth in the last block")
+    mixed_precision: Literal["mixed_float16", "mixed_bfloat16"] | None = Field(
+        None, description="a Keras policy to train under"
+    )
+
+    validation_fraction: float = Field(0.1, gt=0, lt=1, description="if there is no such split")
+    crop: float = Field(
+        1.0, gt=0, le=1, description="the share of the short side kept at inference"
+    )
+    min_area: float = Field(0.35, gt=0, le=1, description="of a random crop; 1 keeps the centre")
+    flip: bool = Field(True, description="mirror half of the images")
+    jitter: tuple[Share, Share, Share, Share] = Field(
+        (0.2, 0.2, 0.1, 0.0), description="brightness, contrast, saturation and hue"
+    )
+    randaugment: float = Field(0.0, ge=0, le=10, description="its magnitude, out of 10; 0 is off")
+    randaugment_ops: int = Field(2, ge=1, description="its operations for each image")
+    mixup: float = Field(0.0, ge=0, description="Mixup's alpha; 0 is off")
+    cutmix: float = Field(0.0, ge=0, description="CutMix's alpha; 0 is off")
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.epochs and self.minutes:
+            raise ValueError("give `epochs` or `minutes`, not both")
+        return self
+
+    @classmethod
+    def of(cls, settings: dict[str, Any]) -> Self:
+        try:
+            return cls(**settings)
+        except ValidationError as error:
+            raise InputError(explain(error)) from None
+
+
+def explain(error: ValidationError) -> str:
+    """Each argument, its value and the rule that it breaks."""
+    return "; ".join(
+        f"`{e['loc'][0]}` is {e['input']!r}: {e['msg']}" if e["loc"] else str(e["ctx"]["error"])
+        for e in error.errors()
+    )

@@ -1,0 +1,48 @@
+"""Latency on this machine, for saved files and for models by name."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from keras_mixers.runtime import load_keras
+from tflite_export.runner import Classifier, cores, latencies
+
+
+def time_models(
+    models: Sequence[str], size: int, precision: str, threads: int | None
+) -> list[dict[str, Any]]:
+    """Names and .keras files are first exported in `precision`, without the gate."""
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [
+            _as_tflite(m, Path(folder, f"{i}.tflite"), size, precision)
+            for i, m in enumerate(models)
+        ]
+        for count in range(1, (threads or cores()) + 1):
+            files = [Classifier(path, count) for path in paths]
+            rows += [
+                {
+                    "model": model,
+                    "precision": file.metadata["precision"],
+                    "threads": count,
+                    "milliseconds": milliseconds,
+                    "runtime": file.describe(),
+                }
+                for model, file, milliseconds in zip(models, files, latencies(files), strict=True)
+            ]
+    return rows
+
+
+def _as_tflite(name: str, path: Path, size: int, precision: str) -> Path:
+    if name.endswith(".tflite"):
+        return Path(name)
+    load_keras()
+    from keras_mixers.exporting import export
+    from keras_mixers.models import build, load_model
+
+    model = (
+        load_model(name) if name.endswith(".keras") else build(name, input_shape=(size, size, 3))
+    )
+    export(model, path, precision, verify=False)
+    return path

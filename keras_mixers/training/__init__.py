@@ -1,0 +1,1 @@
+"""One function around `model.fit`, its callbacks, and the run folder."""

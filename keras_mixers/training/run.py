@@ -1,0 +1,105 @@
+"""The run folder: whose it is, how far it has come, and who may write to it."""
+
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from keras_mixers.recipe import Recipe
+from tflite_export.errors import InputError
+from tflite_export.files import PARTIAL, replacing
+from tflite_export.runner import is_hidden
+
+FORMAT_VERSION = 1
+
+
+class Run:
+    """The files of one training run."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder).expanduser()
+        self.recipe_file = self.folder / "recipe.json"
+        self.checkpoint = self.folder / "checkpoint.npz"
+        self.keras_file = self.folder / "model.keras"
+        self.tflite_file = self.folder / "model.tflite"
+        self.runner_file = self.folder / "runner.py"
+        self.html_file = self.folder / "report.html"
+        self.report_file = self.folder / "report.json"
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.report_file.exists()  # it is written last
+
+    @property
+    def report(self) -> dict[str, Any]:
+        return _read(self.report_file)
+
+    def resumed(self, recipe: Recipe, asked: set[str], fingerprint: str) -> Recipe:
+        """The recipe to train with: the folder's own, if it holds a run of this very job."""
+        if self.folder.exists() and not self.folder.is_dir():
+            raise InputError(f"{self.folder}: not a folder")
+        if not self.recipe_file.exists():
+            if self.folder.exists() and not all(
+                is_hidden(name) for name in os.listdir(self.folder)
+            ):
+                raise InputError(f"{self.folder}: holds other files. Choose an empty or new folder")
+            return recipe
+        saved = _read(self.recipe_file)
+        old = Recipe.of(saved["recipe"])
+        # Only what either command asked for counts, so new defaults do not orphan a run.
+        differences = [
+            f"{name} is {getattr(old, name)!r}, not {getattr(recipe, name)!r}"
+            for name in sorted(asked | set(saved["asked"]))
+            if getattr(old, name) != getattr(recipe, name)
+        ]
+        if saved["data_fingerprint"] != fingerprint:
+            differences.append("images are not the ones given now")
+        if differences:
+            raise InputError(
+                f"{self.folder}: holds another run, whose {'; and '.join(differences)}. "
+                "Repeat its command, or choose a new folder"
+            )
+        return old
+
+    @contextmanager
+    def claimed(self, recipe: Recipe, asked: set[str], fingerprint: str) -> Iterator[None]:
+        """Sole use of the folder. The lock is the process's own, so a kill leaves none behind."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        handle = os.open(self.folder, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise InputError(f"{self.folder}: another run is using this folder") from None
+            self.resumed(recipe, asked, fingerprint)  # another run may have started meanwhile
+            for leftover in self.folder.glob(f"{PARTIAL}*"):
+                shutil.rmtree(leftover)
+            if not self.recipe_file.exists():
+                saved = {"recipe": recipe.model_dump(), "asked": sorted(asked)}
+                write_json(self.recipe_file, saved | {"data_fingerprint": fingerprint})
+            yield
+        finally:
+            os.close(handle)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as draft:
+        draft.write_text(json.dumps({"format_version": FORMAT_VERSION} | content, indent=1))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        is_newer = content["format_version"] > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path}: damaged, or not written by keras-mixers") from None
+    if is_newer:
+        raise InputError(f"{path}: written by a newer keras-mixers")
+    return content

@@ -1,0 +1,74 @@
+"""The learning rate, driven by steps or by the clock."""
+
+import math
+import time
+from typing import Any
+
+import keras
+
+from keras_mixers.recipe import Recipe
+from keras_mixers.training.norms import REFRESH_BATCHES
+from keras_mixers.training.state import State
+
+
+def learning_rate(recipe: Recipe, progress: float) -> float:
+    """A linear warm-up, then a cosine."""
+    if progress < recipe.warmup:
+        return recipe.learning_rate * progress / recipe.warmup
+    cosine = (1 + math.cos(math.pi * (progress - recipe.warmup) / (1 - recipe.warmup))) / 2
+    return recipe.final_learning_rate + (recipe.learning_rate - recipe.final_learning_rate) * cosine
+
+
+class Schedule(keras.callbacks.Callback):
+    """Moves `state.progress` to 1, sets the rate from it, and ends the run there.
+
+    `started` is the `time.monotonic()` from which a budget in minutes is counted.
+    """
+
+    def __init__(
+        self, recipe: Recipe, state: State, steps: int, closing_steps: float, started: float
+    ) -> None:
+        super().__init__()
+        self.recipe, self.state, self.steps = recipe, state, steps
+        # Scoring and fresh statistics follow the last step, and the budget covers them too.
+        self.closing_steps = closing_steps + REFRESH_BATCHES
+        self.started = started - state.seconds
+        self.step = len(state.history) * steps
+        self.first_step, self.first_progress, self.first_time = self.step + 1, 0.0, 0.0
+        self.last_time = 0.0
+
+    @property
+    def seconds_left(self) -> float:
+        if self.recipe.minutes:
+            return max(0.0, self.started + 60 * self.recipe.minutes - time.monotonic())
+        done = self.state.progress - self.first_progress
+        return (
+            (self.last_time - self.first_time) / done * (1 - self.state.progress)
+            if done
+            else math.nan
+        )
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self.model.optimizer.learning_rate = learning_rate(self.recipe, self.state.progress)
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        now, state = time.monotonic(), self.state
+        self.step += 1
+        if self.recipe.epochs:
+            state.progress = self.step / (self.recipe.epochs * self.steps)
+        elif self.step > self.first_step:
+            state.progress += (1 - state.progress) * self._share_of_time_left(now)
+        if self.step == self.first_step:  # it compiled the model, so it says nothing about speed
+            self.first_progress, self.first_time = state.progress, now
+        self.last_time = now
+        if state.progress >= 1 - 1e-9:
+            state.progress, self.model.stop_training = 1.0, True
+
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.state.seconds = time.monotonic() - self.started
+
+    def _share_of_time_left(self, now: float) -> float:
+        spent = now - self.last_time
+        closing = self.closing_steps * (now - self.first_time) / (self.step - self.first_step)
+        left = self.seconds_left - min(closing, (self.seconds_left + now - self.first_time) / 4)
+        return spent / (spent + left) if left > 0 else 1.0

@@ -1,0 +1,149 @@
+"""A Keras 3 image classifier as a verified .tflite file."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from tflite_export import int8, metadata
+from tflite_export.errors import ExportError, InputError
+from tflite_export.files import replacing
+from tflite_export.gate import Gate, with_hard_copies
+from tflite_export.graph import Graph
+from tflite_export.inference import are_logits, predict
+from tflite_export.quantize import to_float16
+from tflite_export.rewrites import widen_constants
+from tflite_export.runner import Network, Resize, latencies
+from tflite_export.samples import Images, class_indices, patterns
+from tflite_export.tracing import tracing
+
+PRECISIONS = ("int8", "float16", "float32")
+CALIBRATION_IMAGES = 128
+PROBE_IMAGES = 128
+
+
+def convert(
+    model: keras.Model,
+    path: str | Path,
+    precision: str = "int8",
+    calibration: Sequence[Any] | np.ndarray | None = None,
+    validation: tuple[Any, Any] | None = None,
+    labels: Sequence[str] | None = None,
+    verify: bool = True,
+    *,
+    crop: float = 1.0,
+    resample: str = "bilinear",
+    keep_float: Sequence[str] = (),
+    reference: keras.Model | None = None,
+) -> dict[str, Any]:
+    """Writes `model`, which takes RGB in 0–255, to `path` if it passes the gate. Returns a report.
+
+    `calibration` holds images, as paths or arrays, and `validation` images and class indices.
+    `crop` and `resample` say how the board should resize photos. Operations whose names match a
+    pattern in `keep_float` stay in float32. The file is compared with `reference`, or else `model`.
+    `verify=False` skips the gate and needs no images: it is for timing untrained models.
+    """
+    path = Path(path)
+    _check_destination(path, precision)
+    resize, labels = _check_resize(model, crop, resample), _check_labels(model, labels)
+    if calibration is None and precision == "int8" and verify:
+        raise InputError("int8 needs `calibration`: a hundred or so of the training images")
+    images = Images("calibration", patterns(resize) if calibration is None else calibration, resize)
+    labelled = None
+    if validation is not None:
+        held_out = Images("validation", validation[0], resize)
+        labelled = held_out, class_indices(validation[1], len(held_out), len(labels))
+    samples = images.sample(CALIBRATION_IMAGES)
+
+    with tracing(model) as result:
+        unseen = labelled[0].sample(PROBE_IMAGES) if labelled else []
+        gate = (
+            Gate(reference or model, (unseen + samples)[:PROBE_IMAGES], labelled)
+            if verify
+            else None
+        )
+        logits = gate.are_logits if gate else are_logits(model, predict(model, samples[:1]))
+        graph = Graph(result())
+    widen_constants(graph)
+    description = metadata.describe(graph, labels, resize, precision, logits)
+
+    with replacing(path) as draft:
+        for flatbuffer, repairs in _candidates(graph, precision, samples, keep_float):
+            metadata.write(draft, flatbuffer, description)
+            network = Network(draft, threads=1)
+            verdict = gate.check(network) if gate else None
+            if not (verdict and verdict.problems):
+                break
+        else:
+            raise ExportError(
+                f"{path} was not written: in {precision}, {'; and '.join(verdict.problems)}"
+            )
+        original = draft.with_suffix(".float32")
+        original.write_bytes(bytes(graph))
+        milliseconds, float_milliseconds = latencies([network, Network(original, threads=1)], 0.5)
+        partitions, outside = network.delegation()
+        return {
+            "file": str(path),
+            "precision": precision,
+            "bytes": draft.stat().st_size,
+            "float32_bytes": original.stat().st_size,
+            "milliseconds": milliseconds,
+            "float32_milliseconds": float_milliseconds,
+            "partitions": partitions,
+            "outside_xnnpack": outside,
+            "gate": asdict(verdict) if verdict else None,
+            "repairs": repairs,
+        }
+
+
+def _candidates(
+    graph: Graph, precision: str, samples: list[np.ndarray], keep_float: Sequence[str]
+) -> Iterable[tuple[bytes, list[str]]]:
+    """Files to try in turn, each with the repairs that went into it."""
+    if precision == "int8":
+        quarter = len(samples) // 4
+        images = with_hard_copies(samples[:quarter]) + samples[quarter:]
+        return int8.candidates(graph, images, keep_float)
+    return [(to_float16(graph) if precision == "float16" else bytes(graph), [])]
+
+
+def _check_destination(path: Path, precision: str) -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"`precision` must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    if path.suffix != ".tflite" or path.is_dir():
+        raise InputError(f"{path}: the output must be a file whose name ends in .tflite")
+    if not path.parent.is_dir():
+        raise InputError(f"{path}: there is no folder {path.parent}")
+
+
+def input_size(model: keras.Model) -> tuple[int, int]:
+    """The height and width of a classifier's input."""
+    inputs, outputs = getattr(model, "input_shape", None), getattr(model, "output_shape", None)
+    takes_rgb = (
+        isinstance(inputs, tuple) and len(inputs) == 4 and all(inputs[1:]) and inputs[3] == 3
+    )
+    if not (takes_rgb and isinstance(outputs, tuple) and len(outputs) == 2):
+        raise InputError(
+            "`model` must be a functional or Sequential model from (batch, height, width, 3), at a "
+            f"fixed size, to (batch, classes), not from {inputs} to {outputs}"
+        )
+    return model.input_shape[1], model.input_shape[2]
+
+
+def _check_resize(model: keras.Model, crop: float, resample: str) -> Resize:
+    if not 0 < crop <= 1:
+        raise InputError(f"`crop` must be above 0 and at most 1, not {crop}")
+    if resample not in ("nearest", "bilinear", "bicubic"):
+        raise InputError(f"`resample` must be nearest, bilinear or bicubic, not {resample!r}")
+    return Resize(*input_size(model), crop, resample)
+
+
+def _check_labels(model: keras.Model, labels: Sequence[str] | None) -> list[str]:
+    classes = max(2, model.output_shape[-1])
+    names = [str(label) for label in (range(classes) if labels is None else labels)]
+    if len(names) != classes:
+        raise InputError(f"`labels` has {len(names)} names, but the model has {classes} classes")
+    return names

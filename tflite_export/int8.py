@@ -1,0 +1,24 @@
+"""Choosing how to quantise a graph: the plain way first, then repairs."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tflite_export.graph import Graph
+from tflite_export.quantize import to_int8
+from tflite_export.ranges import Calibration
+
+
+def candidates(
+    graph: Graph, images: list[np.ndarray], keep_float: Sequence[str]
+) -> Iterator[tuple[bytes, list[str]]]:
+    import os
+
+    yield (
+        to_int8(
+            graph,
+            Calibration(graph, images).ranges(float(os.environ.get("SHARE", 0.9))),
+            keep_float,
+        ),
+        [],
+    )

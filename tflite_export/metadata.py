@@ -1,0 +1,35 @@
+"""What a .tflite file says about itself. `runner.read_metadata` reads it."""
+
+import json
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tflite_export.graph import Graph
+from tflite_export.runner import FORMAT_VERSION, METADATA_NAME, Resize
+
+# The quantiser does not update operator versions, so nothing older than what is tested is promised.
+OLDEST_TESTED_RUNTIME = "2.14.0"
+
+
+def describe(
+    graph: Graph, labels: Sequence[str], resize: Resize, precision: str, are_logits: bool
+) -> dict[str, Any]:
+    versions = [OLDEST_TESTED_RUNTIME, graph.metadata("min_runtime_version") or "0"]
+    return {
+        "format_version": FORMAT_VERSION,
+        "labels": list(labels),
+        "resize": resize._asdict(),
+        "input": "RGB, 0-255",
+        "output": "logits" if are_logits else "probabilities",
+        "precision": precision,
+        "min_runtime_version": max(versions, key=lambda text: [*map(int, text.split("."))]),
+    }
+
+
+def write(path: Path, flatbuffer: bytes, metadata: dict[str, Any]) -> None:
+    """The network, then a zip archive: LiteRT's own way to attach files, which runtimes ignore."""
+    path.write_bytes(flatbuffer)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr(zipfile.ZipInfo(METADATA_NAME), json.dumps(metadata, indent=1))

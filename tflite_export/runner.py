@@ -1,0 +1,351 @@
+"""Classifies images with a .tflite file from keras-mixers. Copy it to the board with the model.
+
+    pip install numpy pillow ai-edge-litert
+    python runner.py model.tflite photo.jpg folder/ [--json]
+    python runner.py model.tflite --benchmark
+
+From a camera loop: `Classifier("model.tflite").predict(rgb_array)`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib
+import importlib.util
+import json
+import math
+import os
+import re
+import statistics
+import sys
+import time
+import warnings
+import zipfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+FORMAT_VERSION = 1
+METADATA_NAME = "metadata.json"
+MAX_PIXELS = 400_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+# HEIC is listed so that such photos are named as unreadable instead of being passed over.
+SUFFIXES = re.compile(r"\.(jpe?g?|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|hei[cf])$", re.I)
+
+# Pillow warns past its limit and refuses past twice that.
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
+warnings.simplefilter("ignore", Image.DecompressionBombWarning)
+
+
+class InputError(ValueError):
+    """A file or an argument that cannot be used. The message names it and says why."""
+
+
+class Resize(NamedTuple):
+    """The centre of a photo, `crop` of the largest part that has this shape, at this size."""
+
+    height: int
+    width: int
+    crop: float = 1.0
+    resample: str = "bilinear"
+
+    @property
+    def side(self) -> int:
+        """The short side below which a photo has too few pixels for this rule."""
+        return math.ceil(max(self.height, self.width) / self.crop)
+
+
+class Prediction(NamedTuple):
+    label: str
+    score: float
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in ("__MACOSX", "@eaDir", "__pycache__")
+
+
+def is_image(name: str) -> bool:
+    return not is_hidden(name) and SUFFIXES.search(name) is not None
+
+
+def find_images(folder: str | Path) -> list[str]:
+    """Every image under a folder, in a fixed order."""
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    found, seen = [], set()
+    for parent, folders, names in os.walk(folder, onerror=fail, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:  # a link that leads back up
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        found += [os.path.join(parent, name) for name in sorted(names) if is_image(name)]
+    return found
+
+
+def open_image(source: Any, side: int) -> Image.Image:
+    """A path, Pillow image or uint8 array as upright RGB, with anything transparent on white.
+
+    A large JPEG is decoded at a reduced scale that leaves it at least `side` pixels each way.
+    """
+    if isinstance(source, np.ndarray):
+        if (
+            source.dtype != np.uint8
+            or not source.size
+            or source.ndim < 2
+            or source.shape[2:] not in ((), (3,))
+        ):
+            raise InputError(
+                "an image array must be uint8 and shaped (height, width, 3) in RGB order or "
+                f"(height, width), not {source.dtype} {source.shape}"
+            )
+        return _rgb(Image.fromarray(source))
+    if isinstance(source, Image.Image):
+        return _rgb(ImageOps.exif_transpose(source))
+    try:
+        with Image.open(source, formats=FORMATS) as image:
+            image.draft(None, (side, side))
+            return _rgb(ImageOps.exif_transpose(image))
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{source}: not an image in {', '.join(FORMATS)} format") from None
+    except Exception as error:  # Pillow's decoders raise many types on damaged files
+        raise InputError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if "transparency" in image.info or image.mode.endswith("A"):
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def load_image(source: Any, rule: Resize) -> np.ndarray:
+    """The pixels that a model sees. Evaluation, calibration and the board all come through here."""
+    shape = (rule.height, rule.width, 3)
+    if isinstance(source, np.ndarray) and (source.shape, source.dtype, rule.crop) == (
+        shape,
+        np.uint8,
+        1,
+    ):
+        return source
+    image = open_image(source, rule.side)
+    scale = rule.crop * min(image.width / rule.width, image.height / rule.height)
+    left = max(0, (image.width - scale * rule.width) / 2)
+    top = max(0, (image.height - scale * rule.height) / 2)
+    box = (left, top, image.width - left, image.height - top)
+    resample = getattr(Image, rule.resample.upper())
+    return np.asarray(image.resize((rule.width, rule.height), resample, box))
+
+
+def probabilities(outputs: np.ndarray, are_logits: bool = True) -> np.ndarray:
+    """A model's outputs as one probability for each class. A single output is the second class's."""
+    if outputs.shape[-1] == 1:
+        outputs = np.concatenate([0 * outputs if are_logits else 1 - outputs, outputs], -1)
+    if not are_logits:
+        return outputs
+    powers = np.exp(outputs - outputs.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
+
+
+def read_metadata(path: str | Path) -> dict[str, Any]:
+    """What the file says about itself, from the zip archive that follows the network."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            metadata: dict[str, Any] = json.loads(archive.read(METADATA_NAME))
+        version = metadata["format_version"]
+    except (zipfile.BadZipFile, KeyError, ValueError):
+        raise InputError(f"{path}: truncated, or not a .tflite file from keras-mixers") from None
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: made by a newer keras-mixers; use the runner.py that came with it"
+        )
+    return metadata
+
+
+@contextlib.contextmanager
+def quiet() -> Iterator[None]:
+    """Hides what native libraries write to standard error."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "w") as null:
+            os.dup2(null.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+def find_runtime() -> str:
+    if importlib.util.find_spec("ai_edge_litert"):
+        return "ai_edge_litert"
+    if not importlib.util.find_spec("tflite_runtime"):
+        raise InputError("no runtime is installed: pip install ai-edge-litert")
+    if not np.__version__.startswith("1."):
+        raise InputError(
+            "tflite-runtime needs NumPy 1: pip install 'numpy<2', or use ai-edge-litert"
+        )
+    return "tflite_runtime"
+
+
+class Network:
+    """A .tflite file with one image in and one vector out."""
+
+    def __init__(self, path: str | Path, threads: int | None = None) -> None:
+        self.runtime = find_runtime()
+        module = importlib.import_module(f"{self.runtime}.interpreter")
+        try:
+            with quiet():
+                self.interpreter = module.Interpreter(str(path), num_threads=threads or cores())
+                self.interpreter.allocate_tensors()
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"{path}: {self.runtime} cannot load it: {error}") from None
+        self.input = self.interpreter.get_input_details()[0]
+        self.output = self.interpreter.get_output_details()[0]
+
+    def run(self, pixels: np.ndarray) -> np.ndarray:
+        """The outputs for uint8 pixels that are already at the network's size."""
+        # An int8 input has scale 1 and zero point -128, so flipping the top bit quantises it.
+        is_int8 = self.input["dtype"] == np.int8
+        values = (pixels ^ 0x80).view(np.int8) if is_int8 else pixels.astype(np.float32)
+        self.interpreter.set_tensor(self.input["index"], values[None])
+        self.interpreter.invoke()
+        outputs = self.interpreter.get_tensor(self.output["index"])[0].astype(np.float32)
+        scale, zero = self.output["quantization"]
+        return (outputs - zero) * scale if scale else outputs
+
+    def delegation(self) -> tuple[int, list[str]]:
+        """How many XNNPACK partitions run, and which operations run outside them."""
+        # Delegate nodes come last, so they replace the operations that they took over.
+        operations = self.interpreter._get_ops_details()
+        makers = {tensor: op for op in operations for tensor in op["outputs"]}
+        running, wanted = {}, [self.output["index"]]
+        while wanted:
+            op = makers.get(wanted.pop())
+            if op is not None and op["index"] not in running:
+                running[op["index"]] = op["op_name"]
+                wanted.extend(op["inputs"])
+        outside = sorted(name for name in running.values() if name != "DELEGATE")
+        return len(running) - len(outside), outside
+
+    def describe(self) -> str:
+        partitions, outside = self.delegation()
+        took = (
+            "none" if not partitions else f"all but {len(outside)} operations" if outside else "all"
+        )
+        return f"{self.runtime.replace('_', '-')}; XNNPACK took {took} of the model"
+
+
+class Classifier(Network):
+    """A network that resizes photos and names classes as its metadata says."""
+
+    def __init__(self, path: str | Path, threads: int | None = None) -> None:
+        self.metadata = read_metadata(path)
+        self.labels: list[str] = self.metadata["labels"]
+        self.resize = Resize(**self.metadata["resize"])
+        self.are_logits = self.metadata["output"] == "logits"
+        super().__init__(path, threads)
+
+    def scores(self, image: Any) -> np.ndarray:
+        """A probability for each of `labels`, for a path, a Pillow image or an RGB uint8 array."""
+        return probabilities(self.run(load_image(image, self.resize)), self.are_logits)
+
+    def predict(self, image: Any) -> Prediction:
+        return best(self.labels, self.scores(image))
+
+
+def best(labels: Sequence[str], scores: np.ndarray) -> Prediction:
+    return Prediction(labels[int(scores.argmax())], float(scores.max()))
+
+
+def cores() -> int:
+    return min(4, os.cpu_count() or 1)
+
+
+def latencies(networks: Sequence[Network], seconds: float = 1.0) -> list[float]:
+    """Each network's median milliseconds. They take turns, so that they share any disturbance."""
+    random = np.random.default_rng(0)
+    frames = [random.integers(0, 256, network.input["shape"][1:], np.uint8) for network in networks]
+    times: list[list[float]] = [[] for _ in networks]
+    end = time.perf_counter() + seconds
+    while len(times[0]) < 9 or time.perf_counter() < end:
+        for network, frame, record in zip(networks, frames, times):  # noqa: B905 (Python 3.9)
+            network.run(frame)  # refills the caches after the others' turns
+            for _ in range(3):
+                start = time.perf_counter()
+                network.run(frame)
+                record.append(time.perf_counter() - start)
+    return [1000 * statistics.median(record) for record in times]
+
+
+def benchmark(path: str | Path, threads: int | None = None) -> list[dict[str, float]]:
+    """The latency with 1 to `threads` threads."""
+    counts = range(1, (threads or cores()) + 1)
+    return [{"threads": n, "milliseconds": latencies([Network(path, n)])[0]} for n in counts]
+
+
+def print_predictions(
+    predict: Callable[[str], Prediction], paths: Iterable[str], as_json: bool
+) -> None:
+    """Classifies files and folders. An unreadable file does not keep the others from an answer."""
+    rows, problems = [], []
+    for path in paths:
+        files = find_images(path) if os.path.isdir(path) else [path]
+        if not files:
+            problems.append(f"{path}: no images in this folder")
+        for file in files:
+            try:
+                label, score = predict(file)
+            except InputError as error:
+                problems.append(str(error))
+                continue
+            rows.append({"file": file, "label": label, "score": round(score, 4)})
+            if not as_json:
+                print(f"{file}\t{label}\t{score:.4f}")
+    if as_json:
+        print(json.dumps(rows, indent=1))
+    if problems:
+        raise InputError("\n".join(problems))
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("model", help="a .tflite file")
+    parser.add_argument("images", nargs="*", help="image files or folders")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--threads", type=positive, help="default: one for each core, up to 4")
+    parser.add_argument("--benchmark", action="store_true", help="time 1 to --threads threads")
+    args = parser.parse_intermixed_args()
+    if bool(args.images) == args.benchmark:
+        parser.error("give either images or --benchmark")
+    try:
+        classifier = Classifier(args.model, args.threads)
+        print(classifier.describe(), file=sys.stderr)
+        if args.benchmark:
+            rows = benchmark(args.model, args.threads)
+            lines = ("threads: {threads}\t{milliseconds:.2f} ms".format(**row) for row in rows)
+            print(json.dumps(rows, indent=1) if args.json else "\n".join(lines))
+        else:
+            print_predictions(classifier.predict, args.images, args.json)
+    except (InputError, OSError) as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main()
