@@ -40,9 +40,12 @@ def _as_tflite(name: str, path: Path, size: int, precision: str) -> Path:
     load_keras()
     from keras_mixers.exporting import export
     from keras_mixers.models import build, load_model
+    from keras_mixers.models.scramble import scramble
 
-    model = (
-        load_model(name) if name.endswith(".keras") else build(name, input_shape=(size, size, 3))
-    )
+    if name.endswith(".keras"):
+        model = load_model(name)
+    else:
+        model = build(name, input_shape=(size, size, 3))
+        scramble(model)
     export(model, path, precision, verify=False)
     return path

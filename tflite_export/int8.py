@@ -12,13 +12,4 @@ from tflite_export.ranges import Calibration
 def candidates(
     graph: Graph, images: list[np.ndarray], keep_float: Sequence[str]
 ) -> Iterator[tuple[bytes, list[str]]]:
-    import os
-
-    yield (
-        to_int8(
-            graph,
-            Calibration(graph, images).ranges(float(os.environ.get("SHARE", 0.9))),
-            keep_float,
-        ),
-        [],
-    )
+    yield to_int8(graph, Calibration(graph, images).ranges(1.0), keep_float), []

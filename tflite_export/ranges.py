@@ -17,7 +17,7 @@ class Calibration:
 
     def __init__(self, graph: Graph, images: Iterable[np.ndarray]) -> None:
         self.graph = graph
-        with quiet(), warnings.catch_warnings(action="ignore"):
+        with quiet(), warnings.catch_warnings(record=True):
             interpreter = Interpreter(
                 model_content=bytes(graph),
                 num_threads=cores(),

@@ -17,6 +17,11 @@ def _end_with_parent(folder: Path) -> None:
     os._exit(1)
 
 
+def _root(error: BaseException) -> BaseException:
+    """Keras wraps an error once for each level of the model, with that level's whole config."""
+    return _root(error.__context__) if error.__context__ else error
+
+
 def main(folder: Path) -> None:
     # Both the pipe and the file come from the parent's live model, so their code is the caller's.
     objects, shape = pickle.load(sys.stdin.buffer)
@@ -34,5 +39,5 @@ if __name__ == "__main__":
     try:
         main(Path(sys.argv[1]))
     except Exception as error:
-        sys.exit(f"cause: {error}")
+        sys.exit(f"cause: {_root(error)}")
     os._exit(0)  # unloading TensorFlow takes a second

@@ -18,7 +18,8 @@ def stratified_split(
     # A group that spans classes is kept: holding it out could take a class's last image.
     free = np.ones(len(first), bool)
     free[group_of[labels != labels[first][group_of]]] = False
-    order = np.random.default_rng(seed).permutation(np.flatnonzero(free))
+    # In the images' order, so that the split does not depend on what the groups are called.
+    order = np.random.default_rng(seed).permutation(group_of[np.sort(first[free])])
     order_labels = labels[first][order]
     held = np.zeros(len(first), bool)
     for label in np.unique(order_labels):

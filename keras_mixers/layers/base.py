@@ -26,6 +26,14 @@ class Block(keras.Layer):
     def compute_output_shape(self, shape: Shape) -> Shape:
         return shape
 
+    @property
+    def built_shape(self) -> Shape:
+        return tuple(self.get_build_config()["input_shape"])
+
+    def symbolic_input(self) -> Tensor:
+        """The start of this layer's `Fused` graph."""
+        return keras.Input(self.built_shape[1:], dtype="float32")
+
     def fuse(self) -> keras.Layer:
         """A new float32 layer that computes the same function at inference."""
         return copy_layer(self)
@@ -35,13 +43,12 @@ class Block(keras.Layer):
 class Fused(keras.Model):
     """A fused block: a small graph of layers that have nothing left to fold."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"dtype": "float32"})
+        self.input_spec = None  # like the block, it takes maps of any size
+
     def fuse(self) -> Self:
         return copy_layer(self)
-
-
-def feature_map(channels: int) -> Tensor:
-    """The symbolic input of a `Fused` graph."""
-    return keras.Input((None, None, channels), dtype="float32")
 
 
 def with_channels(shape: Shape, channels: int) -> Shape:

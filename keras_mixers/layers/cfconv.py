@@ -10,7 +10,6 @@ from keras_mixers.layers.base import (
     Fused,
     Shape,
     Tensor,
-    feature_map,
     require_positive_integers,
     serializable,
     with_channels,
@@ -45,11 +44,11 @@ class CFConv(Block):
         self.settle_steps = settle_steps
 
     def build(self, shape: Shape) -> None:
-        self.channels = shape[-1]
-        size = self.channels * self.reduction / self.groups
+        channels = shape[-1]
+        size = channels * self.reduction / self.groups
         if size < 1 or size % 1:
             raise InputError(
-                f"CFConv: {self.channels} channels × `reduction` ({self.reduction}) "
+                f"CFConv: {channels} channels × `reduction` ({self.reduction}) "
                 f"must divide into `groups` ({self.groups}) whole groups"
             )
         group = with_channels(shape, int(size))
@@ -59,7 +58,7 @@ class CFConv(Block):
         self.norms = [self.child(GroupNorm, group) for _ in groups]
         self.branches = self.child(RepConv, group)
         self.cmu = self.child(CMU, [group, squeezed]) if self.use_cmu else None
-        self.project = self.child(ConvNorm, squeezed, self.channels, norm=False)
+        self.project = self.child(ConvNorm, squeezed, channels, norm=False)
         self.chosen = self.add_weight((), "zeros", trainable=False, autocast=False, name="chosen")
         self.steps = self.add_weight((), "zeros", trainable=False, autocast=False, name="steps")
 
@@ -100,5 +99,5 @@ class CFConv(Block):
         return ops.concatenate([*groups[:chosen], rich, *groups[chosen + 1 :]], -1)
 
     def fuse(self) -> Fused:
-        x = feature_map(self.channels)
-        return Fused(x, self.project.fuse()(self.fused_features(x)), dtype="float32")
+        x = self.symbolic_input()
+        return Fused(x, self.project.fuse()(self.fused_features(x)))

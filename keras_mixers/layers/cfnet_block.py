@@ -9,7 +9,6 @@ from keras_mixers.layers.base import (
     Fused,
     Shape,
     Tensor,
-    feature_map,
     serializable,
     with_channels,
 )
@@ -51,7 +50,7 @@ class CFNetBlock(Block):
         return x + self.drop_path(self.reduce(hidden, training=training), training=training)
 
     def fuse(self) -> Fused:
-        x = feature_map(self.cfconv.channels)
+        x = self.symbolic_input()
         expand = self.expand.fuse(self.cfconv.project.folded().then(self.expand.folded()))
         branch = self.reduce.fuse()(expand(self.cfconv.fused_features(x)))
-        return Fused(x, x + branch, dtype="float32")
+        return Fused(x, x + branch)

@@ -9,7 +9,6 @@ from keras_mixers.layers.base import (
     Fused,
     Shape,
     Tensor,
-    feature_map,
     serializable,
     with_channels,
 )
@@ -50,8 +49,8 @@ class CMU(Block):
 
     def fuse(self) -> Fused:
         """Each reader of D gets its own share of that 1×1, so nothing is split."""
-        rich, full = feature_map(self.rich.channels), feature_map(self.diffuse.channels)
-        diffuse, half = self.diffuse.folded(), self.diffuse.channels // 2
+        rich, full = self.rich.symbolic_input(), self.diffuse.symbolic_input()
+        diffuse, half = self.diffuse.folded(), full.shape[-1] // 2
         shares = diffuse.outputs(slice(half)), diffuse.outputs(slice(half, None))
         grouped = [
             conv.fuse()(self.diffuse.fuse(share)(full))
@@ -59,7 +58,7 @@ class CMU(Block):
         ]
         pointwise = self.pointwise.fuse(diffuse.then(self.pointwise.folded()))(full)
         mixed = _mix(self.rich.fuse()(rich), pointwise + ops.concatenate(grouped, -1))
-        return Fused([rich, full], mixed, dtype="float32")
+        return Fused([rich, full], mixed)
 
 
 def _mix(rich: Tensor, full: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from keras_mixers.layers.affine import Affine
-from keras_mixers.layers.base import Block, Fused, Shape, Tensor, feature_map, serializable
+from keras_mixers.layers.base import Block, Fused, Shape, Tensor, serializable
 from keras_mixers.layers.conv_norm import ConvNorm
 from keras_mixers.layers.drop_path import DropPath
 from keras_mixers.layers.kernel import scale_and_shift
@@ -43,14 +43,14 @@ class MixerUnits(Block):
 
     def fuse(self) -> Fused:
         """A BatchNorm folds into the next convolution, unless that one pads its input."""
-        inputs = feature_map(self.convs[0].channels)
+        inputs = self.symbolic_input()
         x = self.convs[0].fuse()(inputs)
         for norm, conv in zip(self.norms[:-1], self.convs[1:], strict=True):
             if conv.padding or conv.depthwise:
                 x = conv.fuse()(Affine.of(*scale_and_shift(norm))(x))
             else:
                 x = conv.fuse(conv.folded().after_affine(*scale_and_shift(norm)))(x)
-        return Fused(inputs, Affine.of(*scale_and_shift(self.norms[-1]))(x), dtype="float32")
+        return Fused(inputs, Affine.of(*scale_and_shift(self.norms[-1]))(x))
 
 
 @serializable
@@ -63,13 +63,12 @@ class ConvMixerBlock(Block):
         self.drop_path = DropPath(drop_path, dtype=self.dtype_policy.name)
 
     def build(self, shape: Shape) -> None:
-        self.channels = shape[-1]
-        units = [(None, self.kernel_size, 1), (self.channels, 1, 1)]
+        units = [(None, self.kernel_size, 1), (shape[-1], 1, 1)]
         self.units = self.child(MixerUnits, shape, units)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return x + self.drop_path(self.units(x, training=training), training=training)
 
     def fuse(self) -> Fused:
-        x = feature_map(self.channels)
-        return Fused(x, x + self.units.fuse()(x), dtype="float32")
+        x = self.symbolic_input()
+        return Fused(x, x + self.units.fuse()(x))

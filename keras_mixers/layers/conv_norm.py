@@ -49,7 +49,6 @@ class ConvNorm(Block):
     def build(self, shape: Shape) -> None:
         output_shape = self.compute_output_shape(shape)
         inputs, outputs = 1 if self.depthwise else shape[-1], output_shape[-1]
-        self.channels = shape[-1]
         # PyTorch's default, which both papers train from.
         start = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
         size = self.kernel_size
@@ -87,6 +86,6 @@ class ConvNorm(Block):
         size, _, inputs, outputs = kernel.weights.shape
         filters, channels = (None, outputs) if self.depthwise else (outputs, inputs)
         layer = ConvNorm(filters, size, self.strides, True, False, self.activation, dtype="float32")
-        layer.build((None, None, None, channels))
+        layer.build((*self.built_shape[:-1], channels))
         layer.set_weights([kernel.weights, kernel.bias])
         return layer

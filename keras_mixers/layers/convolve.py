@@ -1,9 +1,8 @@
 """One convolution, written the way that is fastest for training or for export."""
 
 import os
-from keras import ops
 
-from keras_mixers.layers.base import Tensor
+from keras import ops
 
 MODE = os.environ.get("DW", "shift")
 

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_mixers.layers.affine import Affine
-from keras_mixers.layers.base import Block, Fused, Shape, Tensor, feature_map, serializable
+from keras_mixers.layers.base import Block, Fused, Shape, Tensor, serializable
 from keras_mixers.layers.cbam import CBAM
 from keras_mixers.layers.kernel import float64, scale_and_shift
 
@@ -54,6 +54,6 @@ class NAF(Block):
         """The BatchNorm moves into the coefficients, which become per-channel."""
         alpha, beta, gamma = float64(self.coefficients())
         scale, shift = scale_and_shift(self.norm)
-        x = feature_map(len(scale))
+        x = self.symbolic_input()
         attended = self.cbam.fuse()(x) * Affine.of(gamma * scale, beta * scale)(x)
-        return Fused(x, Affine.of(alpha * scale, shift)(x) + attended, dtype="float32")
+        return Fused(x, Affine.of(alpha * scale, shift)(x) + attended)

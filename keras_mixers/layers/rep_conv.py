@@ -19,5 +19,7 @@ class RepConv(Block):
         return sum(branch(x, training=training) for branch in branches)
 
     def fuse(self) -> ConvNorm:
-        identity = Kernel.identity(self.wide.channels).then_affine(*scale_and_shift(self.identity))
+        identity = Kernel.identity(self.built_shape[-1]).then_affine(
+            *scale_and_shift(self.identity)
+        )
         return self.wide.fuse(self.wide.folded() + self.pointwise.folded() + identity)

@@ -8,7 +8,7 @@ import numpy as np
 from keras import ops
 
 from keras_mixers.layers.affine import Affine
-from keras_mixers.layers.base import Block, Fused, Shape, Tensor, feature_map, serializable
+from keras_mixers.layers.base import Block, Fused, Shape, Tensor, serializable
 from keras_mixers.layers.conv_norm import ConvNorm
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -52,5 +52,7 @@ class Stem(Block):
         if not self.conv.padding:
             return self.conv.fuse(self.conv.folded().after_affine(self.scale, self.shift))
         # The padding is zero after normalisation, so the shift cannot move into the bias.
-        x = feature_map(len(self.scale))
-        return Fused(x, self.conv.fuse()(Affine.of(self.scale, self.shift)(x)), dtype="float32")
+        x = self.symbolic_input()
+        centred = Affine.of(np.ones_like(self.scale), self.shift / self.scale)(x)
+        conv = self.conv.fuse(self.conv.folded().after_affine(self.scale, 0 * self.shift))
+        return Fused(x, conv(centred))

@@ -1,7 +1,7 @@
 """The learning rate, driven by steps or by the clock."""
 
 import math
-import time
+from time import monotonic
 from typing import Any
 
 import keras
@@ -40,7 +40,7 @@ class Schedule(keras.callbacks.Callback):
     @property
     def seconds_left(self) -> float:
         if self.recipe.minutes:
-            return max(0.0, self.started + 60 * self.recipe.minutes - time.monotonic())
+            return max(0.0, self.started + 60 * self.recipe.minutes - monotonic())
         done = self.state.progress - self.first_progress
         return (
             (self.last_time - self.first_time) / done * (1 - self.state.progress)
@@ -52,7 +52,7 @@ class Schedule(keras.callbacks.Callback):
         self.model.optimizer.learning_rate = learning_rate(self.recipe, self.state.progress)
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        now, state = time.monotonic(), self.state
+        now, state = monotonic(), self.state
         self.step += 1
         if self.recipe.epochs:
             state.progress = self.step / (self.recipe.epochs * self.steps)
@@ -65,7 +65,7 @@ class Schedule(keras.callbacks.Callback):
             state.progress, self.model.stop_training = 1.0, True
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self.state.seconds = time.monotonic() - self.started
+        self.state.seconds = monotonic() - self.started
 
     def _share_of_time_left(self, now: float) -> float:
         spent = now - self.last_time

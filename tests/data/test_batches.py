@@ -1,0 +1,78 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+from PIL import Image, ImageEnhance, ImageOps
+
+from keras_mixers.data import augment
+from keras_mixers.data.batches import Batches
+from keras_mixers.data.dataset import Dataset, Split
+from keras_mixers.data.prepared import prepare
+from keras_mixers.data.randaugment import OPERATIONS
+from keras_mixers.data.sources import open_data
+from keras_mixers.recipe import Recipe
+from tests.helpers import pictures
+from tflite_export.runner import Resize
+
+IMAGE = pictures(1, 64)[0][0]
+
+
+def test_batches_follow_from_the_seed_and_the_epoch(photos):
+    def second_epoch(seed, first_epoch):
+        recipe = Recipe(size=16, seed=seed, randaugment=9, mixup=0.8, cutmix=1)
+        batches = Batches(prepare(open_data(photos), Resize(16, 16), 0.1, 0), recipe)
+        skip = (1 - first_epoch) * batches.steps
+        return [
+            images for images, _ in islice(batches.stream(first_epoch), skip, skip + batches.steps)
+        ]
+
+    assert np.array_equal(second_epoch(0, 0), second_epoch(0, 1))
+    assert not np.array_equal(second_epoch(0, 1), second_epoch(1, 1))
+
+
+@pytest.mark.parametrize("mixing", ["mixup", "cutmix"])
+def test_mixed_labels_are_the_share_of_the_pixels(mixing):
+    labels = np.arange(16) % 2
+    split = Split([np.full((20, 20, 3), 255 * label, np.uint8) for label in labels], labels)
+    data = prepare(
+        Dataset("", ["black", "white"], {"train": split, "validation": split}),
+        Resize(20, 20),
+        0.1,
+        0,
+    )
+    stream = Batches(data, Recipe(size=20, jitter=(0, 0, 0, 0), **{mixing: 1})).stream()
+    images, targets = map(np.concatenate, zip(*islice(stream, 10), strict=True))
+    np.testing.assert_allclose(images.mean((1, 2, 3)) / 255, targets[:, 1], atol=0.003)
+    assert targets.max(1).min() < 0.8
+
+
+@pytest.mark.parametrize(
+    ("name", "reference"),
+    [
+        ("brightness", lambda image: ImageEnhance.Brightness(image).enhance(1.45)),
+        ("contrast", lambda image: ImageEnhance.Contrast(image).enhance(1.45)),
+        ("saturation", lambda image: ImageEnhance.Color(image).enhance(1.45)),
+        ("posterize", lambda image: ImageOps.posterize(image, 6)),
+        ("solarize", lambda image: ImageOps.solarize(image, 128)),
+        ("autocontrast", ImageOps.autocontrast),
+        ("rotate", lambda image: image.rotate(-15, Image.BILINEAR, fillcolor=(128, 128, 128))),
+    ],
+)
+def test_operations_match_pillows(name, reference):
+    expected = np.asarray(reference(Image.fromarray(IMAGE)), float)
+    assert np.abs(OPERATIONS[name](IMAGE, 0.5) - expected).mean() < 1
+
+
+@pytest.mark.parametrize("name", sorted(OPERATIONS.keys() - {"autocontrast", "equalize"}))
+def test_no_strength_is_no_change(name):
+    assert np.array_equal(OPERATIONS[name](IMAGE, 0.0), IMAGE)
+
+
+def test_a_third_of_a_turn_of_hue_moves_red_to_green():
+    assert np.array_equal(augment.recolour(IMAGE, hue=1 / 3), np.roll(IMAGE, 1, -1))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 500), (500, 3), (64, 64)])
+def test_any_shape_can_be_cropped(shape):
+    random, image = np.random.default_rng(0), np.zeros((*shape, 3), np.uint8)
+    assert {augment.resized_crop(image, 16, 0.08, random).shape for _ in range(50)} == {(16, 16, 3)}

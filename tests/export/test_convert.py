@@ -1,0 +1,108 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_mixers
+from tests.helpers import COLOURS, TINY, array, lifelike, pictures
+from tflite_export import ExportError, InputError, convert
+from tflite_export.runner import Classifier
+
+IMAGES, LABELS = pictures(48, 32)
+
+
+def own_model(*last):
+    """Plain Keras layers, with weights that average each colour."""
+    conv = keras.layers.Conv2D(4, 1)
+    layers = [keras.layers.Rescaling(1 / 255), conv, keras.layers.GlobalAveragePooling2D(), *last]
+    model = keras.Sequential([keras.Input((32, 32, 3)), *layers])
+    # The fourth channel has died, and only its bias is left.
+    conv.set_weights([np.eye(3, 4)[None, None, ::-1] + 1e-12, np.array([0, 0, 0, 0.5])])
+    return model
+
+
+def scores_of(path):
+    file = Classifier(path)
+    return np.stack([file.scores(image) for image in IMAGES])
+
+
+@pytest.mark.parametrize(
+    ("precision", "tolerance"), [("float32", 1e-4), ("float16", 0.01), ("int8", 0.1)]
+)
+def test_each_precision_gives_the_models_scores(precision, tolerance, tmp_path):
+    model, path = lifelike("cfnet_a", IMAGES, LABELS, **TINY), tmp_path / "model.tflite"
+    report = keras_mixers.export(model, path, precision, IMAGES, (IMAGES, LABELS))
+    expected = array(keras.ops.softmax(model(IMAGES.astype("float32"))))
+    np.testing.assert_allclose(scores_of(path), expected, atol=tolerance)
+    assert (report["partitions"], report["outside_xnnpack"]) == (1, [])
+    assert Classifier(path).labels == [*COLOURS]
+
+
+@pytest.mark.parametrize("name", ["cfnet_a", "efficientmixer"])
+def test_the_papers_models_are_one_int8_partition(name, tmp_path):
+    report = keras_mixers.export(
+        lifelike(name, IMAGES, LABELS), tmp_path / "m.tflite", calibration=IMAGES
+    )
+    assert (report["partitions"], report["outside_xnnpack"], report["repairs"]) == (1, [], [])
+    assert report["bytes"] < 0.35 * report["float32_bytes"]
+
+
+@pytest.mark.backends
+def test_a_users_model_with_its_own_layer_a_softmax_and_a_dead_channel(tmp_path):
+    class Contrast(keras.Layer):
+        def call(self, x):
+            return 20 * (x[:, :3] - x[:, 3:])
+
+    model = own_model(Contrast(), keras.layers.Softmax())
+    report = convert(
+        model, tmp_path / "m.tflite", calibration=IMAGES, validation=(IMAGES, np.eye(3)[LABELS])
+    )
+    assert (report["gate"]["validation"]["accuracy"], report["outside_xnnpack"]) == (1, [])
+    np.testing.assert_allclose(scores_of(tmp_path / "m.tflite"), array(model(IMAGES)), atol=0.05)
+
+
+def test_a_single_sigmoid_is_two_classes(tmp_path):
+    model = own_model(keras.layers.Dense(1, "sigmoid"))
+    model.layers[-1].set_weights([np.array([[-20.0], [-20], [40], [0]]), np.zeros(1)])
+    convert(model, tmp_path / "m.tflite", calibration=IMAGES, labels=["other", "red"])
+    assert np.array_equal(scores_of(tmp_path / "m.tflite").argmax(1), LABELS == 2)
+
+
+def test_a_file_that_fails_the_gate_replaces_nothing(tmp_path):
+    path = tmp_path / "m.tflite"
+    path.write_text("the last good file")
+    with pytest.raises(ExportError, match="agrees with the model on"):
+        convert(
+            own_model(), path, "float32", IMAGES, reference=own_model(keras.layers.Rescaling(-1))
+        )
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["the last good file"]
+
+
+def test_a_converter_that_aborts_is_an_ordinary_error(tmp_path):
+    class Aborts(keras.layers.Identity):
+        @classmethod
+        def from_config(cls, config):
+            import os
+
+            os.abort()
+
+    with pytest.raises(ExportError, match="the converter failed"):
+        convert(own_model(Aborts()), tmp_path / "m.tflite", verify=False)
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"calibration": None}, "int8 needs `calibration`"),
+        ({"calibration": IMAGES / 255}, "from 0 to 255"),
+        ({"calibration": IMAGES[:0]}, "at least one image"),
+        ({"validation": (IMAGES, LABELS + 2)}, "class index from 0 to 3"),
+        ({"labels": ["a"]}, "has 1 names"),
+        ({"precision": "int4"}, "precision"),
+        ({"path": "nowhere/m.tflite"}, "no folder"),
+        ({"path": "m.bin"}, r"ends in \.tflite"),
+    ],
+)
+def test_bad_arguments_are_named(options, message, tmp_path):
+    with pytest.raises(InputError, match=message):
+        convert(own_model(), **{"path": tmp_path / "m.tflite", "calibration": IMAGES} | options)

@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_mixers import build
+from keras_mixers.models.scramble import scramble
+from keras_mixers.training.norms import refresh_statistics
+
+COLOURS = {"blue & <b>bold": (40, 60, 200), "grün": (50, 180, 60), "赤": (210, 50, 40)}
+TINY = {"width": 8, "depths": [1, 1], "head_width": 16}
+SHORT_RUN = {
+    "model": "cfnet_a",
+    "variant": TINY,
+    "size": 16,
+    "batch_size": 16,
+    "learning_rate": 0.01,
+}
+
+
+def array(tensor):
+    return np.asarray(keras.ops.convert_to_numpy(tensor), np.float64)
+
+
+def pictures(count, size=24, seed=0):
+    """Noisy pictures with a patch in their class's colour, and the classes."""
+    random = np.random.default_rng(seed)
+    images, labels = random.integers(60, 160, (count, size, size, 3)), np.arange(count) % 3
+    for image, label in zip(images, labels, strict=True):
+        top, left = random.integers(0, size // 3, 2)
+        patch = image[top : top + 2 * size // 3, left : left + 2 * size // 3]
+        patch += np.array([*COLOURS.values()][label]) - 110
+    return images.clip(0, 255).astype(np.uint8), labels
+
+
+def write_photos(folder, count=120, size=24, seed=0):
+    for index, (image, label) in enumerate(zip(*pictures(count, size, seed), strict=True)):
+        path = folder / [*COLOURS][label] / f"{index}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(path)
+    return folder
+
+
+def lifelike(name, images, labels, **fields):
+    """A model that tells these images apart without training: its last layer is solved for."""
+    keras.utils.set_random_seed(0)
+    model = build(name, labels=[*COLOURS], input_shape=images.shape[1:], **fields)
+    scramble(model)
+    refresh_statistics(model, [images])
+    last = model.layers[-1]
+    features = array(keras.Model(model.input, last.input)(images.astype("float32")))
+    centres = (
+        np.stack([features[labels == k].mean(0) for k in range(3)], 1) - features.mean(0)[:, None]
+    )
+    kernel = 3 * centres / (centres**2).sum(0)
+    last.set_weights([kernel, -features.mean(0) @ kernel])
+    return model
+
+
+def python(*arguments, **environment):
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)

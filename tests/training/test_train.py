@@ -1,0 +1,159 @@
+import json
+import shutil
+
+import keras
+import numpy as np
+import pytest
+
+import keras_mixers
+from keras_mixers.data.prepared import prepare
+from keras_mixers.data.sources import open_data
+from keras_mixers.models import load_model
+from keras_mixers.recipe import Recipe
+from keras_mixers.training import steps
+from keras_mixers.training.fit import fit
+from keras_mixers.training.norms import refresh_statistics
+from keras_mixers.training.run import Run
+from keras_mixers.training.schedule import learning_rate
+from keras_mixers.training.state import State
+from tests.helpers import COLOURS, SHORT_RUN, array, python, write_photos
+from tflite_export import ExportError, InputError
+from tflite_export.runner import Resize
+
+FILES = ["model.keras", "model.tflite", "recipe.json", "report.html", "report.json", "runner.py"]
+
+
+def fitted(photos, checkpoint, **settings):
+    recipe = Recipe(**SHORT_RUN | settings)
+    data = prepare(open_data(photos), Resize(recipe.size, recipe.size), 0.1, 0)
+    model = steps.build_for(recipe, data.classes, recipe.mixed_precision or "float32")
+    return model, fit(model, recipe, data, checkpoint, started=0)
+
+
+@pytest.mark.backends
+def test_a_run_ends_with_a_file_that_knows_new_photos(run, tmp_path):
+    assert sorted(path.name for path in run.folder.iterdir()) == FILES
+    assert (run.report["labels"], run.report["export"]["partitions"]) == ([*COLOURS], 1)
+    unseen = write_photos(tmp_path, 60, seed=1)
+    for file in run.keras_file, run.tflite_file:
+        assert keras_mixers.evaluate(file, unseen)["accuracy"] >= 0.95
+
+
+@pytest.mark.backends
+def test_a_resumed_run_ends_with_the_same_weights(photos, tmp_path, monkeypatch):
+    settings = {
+        "epochs": 3,
+        "drop_path": 0.3,
+        "cutmix": 1,
+        "variant": SHORT_RUN["variant"] | {"dropout": 0.2},
+    }
+    save = State.save
+
+    def save_and_keep_the_first(state, path, model):
+        save(state, path, model)
+        if len(state.history) == 1:
+            shutil.copy(path, tmp_path / "interrupted.npz")
+
+    monkeypatch.setattr(State, "save", save_and_keep_the_first)
+    whole, whole_state = fitted(photos, tmp_path / "whole.npz", **settings)
+    resumed, state = fitted(photos, tmp_path / "interrupted.npz", **settings)
+    assert [row["loss"] for row in state.history] == [row["loss"] for row in whole_state.history]
+    assert all(map(np.array_equal, whole.get_weights(), resumed.get_weights()))
+
+
+@pytest.mark.backends
+def test_efficientmixer_learns_in_mixed_precision(photos, tmp_path):
+    settings = {
+        "model": "efficientmixer",
+        "variant": {"stem_widths": [8], "widths": [16], "depths": [1]},
+    }
+    _, state = fitted(
+        photos, tmp_path / "c.npz", epochs=6, mixed_precision="mixed_bfloat16", **settings
+    )
+    assert max(row["val_accuracy"] for row in state.history) > 0.9
+
+
+@pytest.mark.backends
+@pytest.mark.skipif(keras.backend.backend() == "tensorflow", reason="it is the backend")
+def test_training_needs_no_tensorflow_and_keeps_its_model(photos, tmp_path):
+    script = f"""import sys
+sys.modules["tensorflow"] = None
+import keras_mixers
+keras_mixers.train(sys.argv[1], out=sys.argv[2], epochs=1, **{SHORT_RUN!r})"""
+    assert "needs TensorFlow" in python("-c", script, photos, tmp_path).stderr
+    assert load_model(tmp_path / "model.keras").output_shape == (None, 3)
+
+
+def test_a_budget_in_minutes_runs_the_whole_schedule(photos, tmp_path, monkeypatch):
+    ticks = iter(range(10**6))
+    monkeypatch.setattr("keras_mixers.training.schedule.monotonic", lambda: next(ticks))
+    model, state = fitted(photos, tmp_path / "c.npz", minutes=4)
+    assert state.progress == 1
+    assert 180 < state.seconds <= 240
+    assert array(model.optimizer.learning_rate) < SHORT_RUN["learning_rate"] / 100
+
+
+def test_the_rate_warms_up_then_follows_a_cosine():
+    recipe = Recipe(learning_rate=1, final_learning_rate=0.2, warmup=0.2)
+    rates = [learning_rate(recipe, progress) for progress in (0, 0.1, 0.2, 0.6, 1)]
+    assert rates == pytest.approx([0, 0.5, 1, 0.6, 0.2])
+
+
+@pytest.mark.backends
+def test_fresh_statistics_are_the_plain_means():
+    norm = keras.layers.BatchNormalization(momentum=0.99)
+    model = keras.Sequential([keras.Input((2,)), keras.layers.Dropout(0.5), norm])
+    batches = np.random.default_rng(0).normal(5, 3, (4, 50, 2))
+    refresh_statistics(model, batches)
+    np.testing.assert_allclose(array(norm.moving_mean), batches.mean((0, 1)), rtol=1e-5)
+    np.testing.assert_allclose(array(norm.moving_variance), batches.var(1).mean(0), rtol=1e-4)
+    assert (norm.momentum, model.layers[0].rate) == (0.99, 0.5)
+
+
+def test_a_refused_export_keeps_the_model_and_is_all_that_is_tried_again(
+    photos, tmp_path, monkeypatch
+):
+    with monkeypatch.context() as patch:
+        patch.setattr("tflite_export.gate.MIN_AGREEMENT", 1.1)
+        with pytest.raises(ExportError, match=r"(?s)agrees with.*model\.keras"):
+            keras_mixers.train(photos, out=tmp_path, epochs=3, **SHORT_RUN)
+    assert sorted(p.name for p in tmp_path.iterdir()) == [
+        "checkpoint.npz",
+        "model.keras",
+        "recipe.json",
+    ]
+    monkeypatch.setattr(keras.Model, "fit", None)
+    assert keras_mixers.train(photos, out=tmp_path, epochs=3, **SHORT_RUN).is_finished
+
+
+def test_a_finished_run_is_returned_untouched(run, photos):
+    times = [path.stat().st_mtime_ns for path in run.folder.iterdir()]
+    assert keras_mixers.train(photos, out=run.folder, epochs=8, **SHORT_RUN).report == run.report
+    assert times == [path.stat().st_mtime_ns for path in run.folder.iterdir()]
+
+
+def test_another_job_is_refused_with_the_difference(run, photos, tmp_path):
+    with pytest.raises(InputError, match="epochs is 8, not 9"):
+        keras_mixers.train(photos, out=run.folder, epochs=9, **SHORT_RUN)
+    with pytest.raises(InputError, match="images are not the ones"):
+        keras_mixers.train(write_photos(tmp_path, 12), out=run.folder, epochs=8, **SHORT_RUN)
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "recipe.json", "report.json"])
+def test_a_folder_with_other_files_is_left_alone(photos, tmp_path, name):
+    (tmp_path / name).write_text("[]")
+    with pytest.raises(InputError, match=r"holds other files|not written by keras-mixers"):
+        keras_mixers.train(photos, out=tmp_path)
+    assert [json.loads(path.read_text()) for path in tmp_path.iterdir()] == [[]]
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    job = Recipe(), set(), "data"
+    with Run(tmp_path).claimed(*job), pytest.raises(InputError, match="another run is using"):
+        Run(tmp_path).claimed(*job).__enter__()
+
+
+def test_the_report_stands_alone_and_keeps_names_as_text(run):
+    page = run.html_file.read_text()
+    assert "blue &amp; &lt;b&gt;bold" in page and "赤" in page and "<b>bold" not in page
+    assert page.count('src="') == page.count('src="data:') > 0
