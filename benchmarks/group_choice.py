@@ -19,8 +19,8 @@ from keras_mixers.data.sources import open_data
 from keras_mixers.layers import CFConv
 from keras_mixers.recipe import Recipe
 from keras_mixers.reporting.text import percent, table
+from keras_mixers.training.building import build_for
 from keras_mixers.training.fit import fit
-from keras_mixers.training.steps import build_for
 from tflite_export.inference import predict
 from tflite_export.runner import Resize
 
@@ -33,11 +33,9 @@ def chooser(open_steps, margin, changes):
         means = ops.stack([ops.mean(norm.gamma) for norm in self.norms])
         lead = ops.max(means) - ops.take(means, ops.cast(self.chosen, "int32"))
         change = ops.logical_and(lead > margin, self.steps < open_steps)
-        self.chosen.assign(
-            ops.where(change, ops.cast(ops.argmax(means), "float32"), self.chosen.value)
-        )
+        self.chosen.assign(ops.where(change, ops.cast(ops.argmax(means)), self.chosen.value))
         self.steps.assign(self.steps + 1)
-        changes.assign(changes + ops.cast(change, "float32"))
+        changes.assign(changes + ops.cast(change))
 
     return choose
 
@@ -59,7 +57,7 @@ def main():
     for name, rule in RULES.items():
         changes = keras.Variable(0.0, trainable=False)
         CFConv._choose = chooser(*rule, changes)
-        model = build_for(recipe, data.classes, "float32")
+        model = build_for(recipe, data.classes)
         with tempfile.TemporaryDirectory() as folder:
             fit(model, recipe, data, Path(folder, "checkpoint.npz"), started=0)
         right = predict(model, data.validation).argmax(-1) == data.validation.labels

@@ -14,7 +14,7 @@ from tflite_export.conversion import convert
 from tflite_export.errors import InputError
 
 # In 8 bits, a dim photo's variance rounds to nothing.
-KEEP_FLOAT = ("group_norm",)
+KEEP_FLOAT = ("group_norm", "layer_norm")
 GATE_IMAGES = 1000
 
 
@@ -42,7 +42,7 @@ def export(
 def export_file(
     file: str | Path, data: str | Path, path: str | Path, precision: str
 ) -> dict[str, Any]:
-    """Exports a .keras file, with training and validation images from `data`. Test images stay unread."""
+    """Exports a .keras file, with training and validation images from `data`, never test ones."""
     dataset, model = open_data(data), load_model(file)
     if "train" not in dataset.splits:
         raise InputError(f"{data}: calibration needs a train split")

@@ -1,18 +1,14 @@
 """The main job: from photos to a run folder with a verified model."""
 
-import logging
 import time
 from pathlib import Path
 from typing import Any
 
-from keras_mixers import defaults
 from keras_mixers.data.prepared import check_trainable
 from keras_mixers.data.sources import open_data
 from keras_mixers.recipe import Recipe
 from keras_mixers.runtime import load_keras
 from keras_mixers.training.run import Run
-
-log = logging.getLogger(__name__)
 
 
 def train(
@@ -25,16 +21,19 @@ def train(
     """
     started = time.monotonic()
     options = {
-        name: value for name, value in (settings | {"model": model}).items() if value is not None
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in (settings | {"model": model}).items()
+        if value is not None
     }
     Recipe.of(options)
     dataset = open_data(data)
     check_trainable(dataset)
+    load_keras()
+    from keras_mixers.training import defaults
+    from keras_mixers.training.steps import carry_out
+
     run, fingerprint = Run(out), dataset.fingerprint()
     recipe = run.resumed(defaults.complete(options, dataset), set(options), fingerprint)
     if not run.is_finished:
-        load_keras()
-        from keras_mixers.training.steps import carry_out
-
         carry_out(run, recipe, dataset, run.claimed(recipe, set(options), fingerprint), started)
     return run

@@ -14,13 +14,25 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
-    model: str = Field("cfnet_a", description="a name from `keras-mixers models`")
+    model: str = Field(
+        "mobilenetv4_conv_small", description="from `keras-mixers models`, or keras:NAME"
+    )
+    pretrained: bool | None = Field(
+        None, description="from ImageNet's weights (default: if it has any)"
+    )
+    weights: str | None = Field(None, description="a .keras file of the same model to start from")
     size: int = Field(224, ge=1, le=2048, description="the input's side; less for small photos")
     epochs: int | None = Field(None, ge=1, description="default: 30, or more for very few photos")
     minutes: float | None = Field(None, gt=0, description="fit the whole schedule into this time")
     seed: int = Field(0, ge=0, lt=2**31, description="seeds the split, the weights and the batches")
     precision: Literal["int8", "float16", "float32"] = Field("int8", description="of model.tflite")
     variant: dict[str, Any] = Field({}, description='fields of the model, as JSON: {"groups": 4}')
+
+    teacher: str | None = Field(None, description="a .keras file, or a model's name to fit first")
+    distill: Literal["kd", "dkd", "reviewkd", "scd"] | None = Field(
+        None, description="kd (the default with a teacher), dkd, reviewkd, or scd, which takes none"
+    )
+    distill_options: dict[str, float] = Field({}, description='as JSON: {"temperature": 2}')
 
     batch_size: int = Field(32, ge=2, description="images in a step")
     learning_rate: float = Field(1e-3, gt=0, description="AdamW's peak rate")
@@ -49,10 +61,22 @@ class Recipe(BaseModel):
     cutmix: float = Field(0.0, ge=0, description="CutMix's alpha; 0 is off")
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _consistent(self) -> Self:
         if self.epochs and self.minutes:
             raise ValueError("give `epochs` or `minutes`, not both")
+        if self.weights and self.pretrained is False:
+            raise ValueError("`weights` contradicts `pretrained` being off")
+        if self.distill and (self.distill == "scd") == bool(self.teacher):
+            raise ValueError("kd, dkd and reviewkd need a `teacher`, and scd takes none")
         return self
+
+    @property
+    def from_scratch(self) -> bool:
+        return not (self.pretrained or self.weights)
+
+    @property
+    def fits_teacher(self) -> bool:
+        return self.teacher is not None and not self.teacher.endswith(".keras")
 
     @classmethod
     def of(cls, settings: dict[str, Any]) -> Self:

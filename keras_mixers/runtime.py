@@ -1,6 +1,7 @@
 """Starting Keras quietly, in a process set up for speed."""
 
 import ctypes
+import logging
 import os
 import platform
 
@@ -12,7 +13,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 def load_keras() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if platform.machine() == "x86_64":
-        # XLA stops at 256-bit vectors unless asked. It ignores this where the CPU has no wider ones.
+        # XLA stops at 256-bit vectors unless asked. A CPU without wider ones ignores this.
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
     if platform.libc_ver()[0] == "glibc":
         # Otherwise each step's large tensors go back to the kernel, and are faulted in again.
@@ -21,3 +22,4 @@ def load_keras() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     with quiet():
         import keras  # noqa: F401
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)

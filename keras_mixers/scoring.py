@@ -34,23 +34,23 @@ class Predictor:
             labels, self.resize = describe(self.model)
             self.labels = labels or [str(i) for i in range(max(2, self.model.output_shape[-1]))]
 
-    def scores(self, images: Iterable[np.ndarray]) -> np.ndarray:
+    def scores(self, images: Iterable[np.ndarray], batch_size: int = 32) -> np.ndarray:
         """Class probabilities for images that are already resized."""
         if self.file:
             return probabilities(np.stack([*map(self.file.run, images)]), self.file.are_logits)
         from tflite_export.inference import are_logits, predict
 
-        outputs = predict(self.model, images)
+        outputs = predict(self.model, images, batch_size)
         return probabilities(outputs, are_logits(self.model, outputs))
 
     def predict(self, image: Any) -> Prediction:
-        return best(self.labels, self.scores([load_image(image, self.resize)])[0])
+        return best(self.labels, self.scores([load_image(image, self.resize)], 1)[0])
 
 
 def evaluate(file: str | Path, data: str | Path) -> dict[str, Any]:
-    """Scores a saved model on the test split of `data`, or else its validation split, or else all."""
+    """Scores a saved model on the test split, or else the validation split, or else all."""
     dataset, predictor = open_data(data), Predictor(file)
-    name = next(name for name in ("test", "validation", "train") if name in dataset.splits)
+    name = dataset.scored_split
     split = dataset.matched(name, predictor.labels)
     images = in_threads(lambda source: load_image(source, predictor.resize), split.sources)
     predicted = predictor.scores(images).argmax(-1)

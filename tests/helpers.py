@@ -11,6 +11,19 @@ from keras_mixers.models.scramble import scramble
 from keras_mixers.training.norms import refresh_statistics
 
 COLOURS = {"blue & <b>bold": (40, 60, 200), "grün": (50, 180, 60), "赤": (210, 50, 40)}
+FAMILIES = [
+    "cfnet_a",
+    "efficientmixer_mobile",
+    "mobilenetv2",
+    "mobilenetv4_conv_small",
+    "efficientnet_2_5m",
+    "resnet18",
+    "fasternet_t0",
+    "repvgg_a0",
+    "convmixer",
+    "mobilevit_xs",
+    "keras:MobileNetV3Small",
+]
 TINY = {"width": 8, "depths": [1, 1], "head_width": 16}
 SHORT_RUN = {
     "model": "cfnet_a",

@@ -7,15 +7,15 @@ import time
 
 import pytest
 
-from keras_mixers.cli import main
+from keras_mixers.cli import PACKAGES, main
 from tests.helpers import TINY, python, write_photos
 
 
 @pytest.fixture
 def cli(capsys, monkeypatch):
-    for name in "handlers", "propagate", "level":  # `main` sets these
-        log = logging.getLogger("keras_mixers")
-        monkeypatch.setattr(log, name, getattr(log, name))
+    for log in map(logging.getLogger, PACKAGES):
+        for name in "handlers", "propagate", "level":  # `main` sets these
+            monkeypatch.setattr(log, name, getattr(log, name))
 
     def call(*arguments):
         main([*map(str, arguments), *(["--json"] if arguments[0] != "train" else [])])

@@ -1,5 +1,6 @@
 """A Keras 3 image classifier as a verified .tflite file."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -11,14 +12,16 @@ import numpy as np
 from tflite_export import int8, metadata
 from tflite_export.errors import ExportError, InputError
 from tflite_export.files import replacing
-from tflite_export.gate import Gate, with_hard_copies
+from tflite_export.gate import Gate, Verdict, with_hard_copies
 from tflite_export.graph import Graph
 from tflite_export.inference import are_logits, predict
 from tflite_export.quantize import to_float16
 from tflite_export.rewrites import widen_constants
-from tflite_export.runner import Network, Resize, latencies
+from tflite_export.runner import Classifier, Network, Resize, latencies
 from tflite_export.samples import Images, class_indices, patterns
 from tflite_export.tracing import tracing
+
+log = logging.getLogger(__name__)
 
 PRECISIONS = ("int8", "float16", "float32")
 CALIBRATION_IMAGES = 128
@@ -38,12 +41,14 @@ def convert(
     resample: str = "bilinear",
     keep_float: Sequence[str] = (),
     reference: keras.Model | None = None,
+    fine_tune: int8.FineTune | None = None,
 ) -> dict[str, Any]:
     """Writes `model`, which takes RGB in 0–255, to `path` if it passes the gate. Returns a report.
 
     `calibration` holds images, as paths or arrays, and `validation` images and class indices.
     `crop` and `resample` say how the board should resize photos. Operations whose names match a
     pattern in `keep_float` stay in float32. The file is compared with `reference`, or else `model`.
+    `fine_tune` is one more repair to try, for a caller that can train.
     `verify=False` skips the gate and needs no images: it is for timing untrained models.
     """
     path = Path(path)
@@ -71,25 +76,18 @@ def convert(
     description = metadata.describe(graph, labels, resize, precision, logits)
 
     with replacing(path) as draft:
-        for flatbuffer, repairs in _candidates(graph, precision, samples, keep_float):
-            metadata.write(draft, flatbuffer, description)
-            network = Network(draft, threads=1)
-            verdict = gate.check(network) if gate else None
-            if not (verdict and verdict.problems):
-                break
-        else:
-            raise ExportError(
-                f"{path} was not written: in {precision}, {'; and '.join(verdict.problems)}"
-            )
-        original = draft.with_suffix(".float32")
-        original.write_bytes(bytes(graph))
+        candidates = _candidates(graph, precision, samples, keep_float, fine_tune)
+        flatbuffer, repairs, verdict = _first_to_pass(candidates, gate, path)
+        metadata.write(draft, flatbuffer, description)
+        network = Classifier(draft, threads=1)
+        original = bytes(graph)
         milliseconds, float_milliseconds = latencies([network, Network(original, threads=1)], 0.5)
         partitions, outside = network.delegation()
         return {
             "file": str(path),
             "precision": precision,
             "bytes": draft.stat().st_size,
-            "float32_bytes": original.stat().st_size,
+            "float32_bytes": len(original),
             "milliseconds": milliseconds,
             "float32_milliseconds": float_milliseconds,
             "partitions": partitions,
@@ -100,14 +98,30 @@ def convert(
 
 
 def _candidates(
-    graph: Graph, precision: str, samples: list[np.ndarray], keep_float: Sequence[str]
+    graph: Graph,
+    precision: str,
+    samples: list[np.ndarray],
+    keep_float: Sequence[str],
+    fine_tune: int8.FineTune | None,
 ) -> Iterable[tuple[bytes, list[str]]]:
     """Files to try in turn, each with the repairs that went into it."""
     if precision == "int8":
         quarter = len(samples) // 4
         images = with_hard_copies(samples[:quarter]) + samples[quarter:]
-        return int8.candidates(graph, images, keep_float)
+        return int8.candidates(graph, images, keep_float, fine_tune)
     return [(to_float16(graph) if precision == "float16" else bytes(graph), [])]
+
+
+def _first_to_pass(
+    candidates: Iterable[tuple[bytes, list[str]]], gate: Gate | None, path: Path
+) -> tuple[bytes, list[str], Verdict | None]:
+    for flatbuffer, repairs in candidates:
+        verdict = gate.check(Network(flatbuffer)) if gate else None
+        if not verdict or not verdict.problems:
+            return flatbuffer, repairs, verdict
+        problem = "; and ".join(verdict.problems)
+        log.info("Not good enough: %s", problem)
+    raise ExportError(f"{path} was not written, because the file failed the gate: {problem}")
 
 
 def _check_destination(path: Path, precision: str) -> None:

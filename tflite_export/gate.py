@@ -56,7 +56,8 @@ class Verdict:
         if self.validation and self.validation.fails:
             found.append(
                 f"its accuracy on {self.validation.images} validation images is "
-                f"{self.validation.accuracy:.1%} against the model's {self.validation.float_accuracy:.1%}"
+                f"{self.validation.accuracy:.1%} "
+                f"against the model's {self.validation.float_accuracy:.1%}"
             )
         return found
 

@@ -15,6 +15,7 @@ class Graph:
         self.subgraph = self.model.subgraphs[0]
         self.tensors: list[schema.TensorT] = self.subgraph.tensors
         self.operators: list[schema.OperatorT] = self.subgraph.operators
+        self.input, self.output = int(self.subgraph.inputs[0]), int(self.subgraph.outputs[0])
 
     def __bytes__(self) -> bytes:
         return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))
@@ -41,16 +42,31 @@ class Graph:
     def name(self, tensor: int) -> str:
         return str(self.tensors[tensor].name.decode())
 
-    def constant(self, tensor: int) -> np.ndarray | None:
-        """A float32 tensor's values, if the file holds them."""
-        if tensor < 0 or self.tensors[tensor].type != schema.TensorType.FLOAT32:
-            return None
-        data = self.model.buffers[self.tensors[tensor].buffer].data
-        return (
-            None
-            if data is None
-            else np.frombuffer(data, np.float32).reshape(self.tensors[tensor].shape)
-        )
+    def channels(self, tensor: int) -> int:
+        return int([1, *self.tensors[tensor].shape][-1])
+
+    def values(self, tensor: int) -> np.ndarray:
+        """A constant's values."""
+        details = self.tensors[tensor]
+        dtype = flatbuffer_utils.type_to_name(details.type).lower()
+        return np.frombuffer(self.model.buffers[details.buffer].data, dtype).reshape(details.shape)
+
+    def is_constant(self, tensor: int) -> bool:
+        return tensor >= 0 and self.model.buffers[self.tensors[tensor].buffer].data is not None
+
+    def has_kernel(self, operator: schema.OperatorT) -> bool:
+        kinds = Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED
+        return self.kind(operator) in kinds and self.is_constant(operator.inputs[1])
+
+    def bias(self, operator: schema.OperatorT) -> np.ndarray | None:
+        inputs = operator.inputs
+        return self.values(inputs[2]) if len(inputs) > 2 and self.is_constant(inputs[2]) else None
+
+    def channel_maxima(self, operator: schema.OperatorT) -> np.ndarray:
+        """The largest magnitude in each output channel's weights, with the kernel's axes."""
+        weights = self.values(operator.inputs[1])
+        channels = 3 if self.kind(operator) == Op.DEPTHWISE_CONV_2D else 0
+        return np.abs(weights).max(tuple({*range(weights.ndim)} - {channels}), keepdims=True)
 
     def activations(self) -> list[int]:
         """The float32 tensors that operations compute."""
@@ -59,11 +75,15 @@ class Graph:
 
     def set_constant(self, operator: schema.OperatorT, position: int, values: np.ndarray) -> None:
         """Gives one operation new values for a constant input, which others may share."""
-        tensor = copy.copy(self.tensors[operator.inputs[position]])
-        tensor.name += f"/{len(self.tensors)}".encode()
-        tensor.shape, tensor.buffer = list(values.shape), len(self.model.buffers)
-        data = np.frombuffer(values.astype(np.float32).tobytes(), np.uint8)
-        self.model.buffers.append(schema.BufferT(data=data))
-        operator.inputs = list(operator.inputs)
-        operator.inputs[position] = len(self.tensors)
-        self.tensors.append(tensor)
+        inputs, buffers = list(operator.inputs), self.model.buffers
+        tensor = self.tensors[inputs[position]]
+        if len(self.readers(inputs[position])) > 1:
+            tensor = copy.copy(tensor)
+            tensor.name += f"/{len(self.tensors)}".encode()
+            inputs[position], operator.inputs = len(self.tensors), inputs
+            self.tensors.append(tensor)
+        if sum(other.buffer == tensor.buffer for other in self.tensors) > 1:
+            tensor.buffer = len(buffers)
+            buffers.append(schema.BufferT())
+        tensor.shape = list(values.shape)
+        buffers[tensor.buffer].data = np.frombuffer(values.astype(np.float32).tobytes(), np.uint8)

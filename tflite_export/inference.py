@@ -6,14 +6,12 @@ from itertools import islice
 import keras
 import numpy as np
 
-BATCH = 32
 
-
-def predict(model: keras.Model, images: Iterable[np.ndarray]) -> np.ndarray:
+def predict(model: keras.Model, images: Iterable[np.ndarray], size: int = 32) -> np.ndarray:
     """Every batch is padded to one size, so that the model compiles once."""
     stream, outputs = iter(images), []
-    while batch := list(islice(stream, BATCH)):
-        padded = np.stack(batch + batch[:1] * (BATCH - len(batch)), dtype=np.float32)
+    while batch := list(islice(stream, size)):
+        padded = np.stack(batch + batch[:1] * (size - len(batch)), dtype=np.float32)
         outputs.append(np.asarray(model.predict_on_batch(padded), np.float32)[: len(batch)])
     return np.concatenate(outputs)
 

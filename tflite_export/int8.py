@@ -1,15 +1,85 @@
-"""Choosing how to quantise a graph: the plain way first, then repairs."""
+"""Choosing how to quantise a graph: the plain way first, then ever costlier repairs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from tflite_export.equalize import equalize_channels
 from tflite_export.graph import Graph
-from tflite_export.quantize import to_int8
+from tflite_export.quantize import Plan, to_int8
 from tflite_export.ranges import Calibration
+from tflite_export.runner import Network
+
+Layer = list[int]  # the outputs of a convolution and of the operations up to the next one
+FineTune = Callable[[Plan], Plan | None]
+
+SHARES = 1.0, 0.9, 0.5
+TRIAL_IMAGES = 48
+NARROWED_LAYERS = 12
+MOST_IN_FLOAT = 0.5
 
 
 def candidates(
-    graph: Graph, images: list[np.ndarray], keep_float: Sequence[str]
+    graph: Graph, images: list[np.ndarray], keep_float: Sequence[str], fine_tune: FineTune | None
 ) -> Iterator[tuple[bytes, list[str]]]:
-    yield to_int8(graph, Calibration(graph, images).ranges(1.0), keep_float), []
+    """Files for the gate to try in turn, each with the repairs that went into it."""
+    graph = Graph(bytes(graph))
+    error = _error_against(graph, images[:: -(-len(images) // TRIAL_IMAGES)])
+    equalize_channels(graph, images)
+    seen = Calibration(graph, images)
+    plan = min(
+        (Plan(graph, seen.ranges(share), seen.means, tuple(keep_float)) for share in SHARES),
+        key=error,
+    )
+    yield to_int8(plan), []
+
+    layers = _worst_first(plan, error)
+    for layer in layers[:NARROWED_LAYERS]:
+        plan = min((_narrowed(plan, layer, factor) for factor in (1, 0.7, 0.45, 0.25)), key=error)
+    repairs = ["searched for better ranges in the worst layers"]
+    yield to_int8(plan), repairs
+
+    if tuned := fine_tune and fine_tune(plan):
+        yield to_int8(tuned), [*repairs, "fine-tuned the weights and ranges with int8 rounding"]
+
+    # From the plan before fine-tuning, whose layers have not learnt to cancel each other's errors.
+    count = 1
+    while count <= MOST_IN_FLOAT * len(layers):
+        kept = plan.with_float(tensor for layer in layers[:count] for tensor in layer)
+        yield (
+            to_int8(kept),
+            [*repairs, f"kept the worst {count} of {len(layers)} layers in float32"],
+        )
+        count *= 2
+
+
+def _error_against(graph: Graph, images: list[np.ndarray]) -> Callable[[Plan], float]:
+    """A function that gives a plan's mean squared error in the outputs."""
+
+    def outputs(flatbuffer: bytes) -> np.ndarray:
+        network = Network(flatbuffer)
+        return np.stack([network.run(image) for image in images])
+
+    reference = outputs(bytes(graph))
+    return lambda plan: float(np.mean((outputs(to_int8(plan)) - reference) ** 2))
+
+
+def _worst_first(plan: Plan, error: Callable[[Plan], float]) -> list[Layer]:
+    """The layers, by the error that each makes when it alone is in int8."""
+    layers: list[Layer] = []
+    for operator in plan.graph.operators:
+        if plan.graph.has_kernel(operator) or not layers:
+            layers.append([])
+        layers[-1].append(int(operator.outputs[0]))
+    everything = {tensor for layer in layers for tensor in layer}
+    return sorted(layers, key=lambda layer: -error(plan.with_float(everything - {*layer})))
+
+
+def _narrowed(plan: Plan, tensors: Iterable[int], factor: float) -> Plan:
+    """Cuts the long side of each range, where the outliers are."""
+    ranges = dict(plan.ranges)
+    for tensor in (ranges.keys() & set(tensors)) - {plan.graph.output}:
+        limit = factor * np.abs(ranges[tensor]).max()
+        ranges[tensor] = max(ranges[tensor][0], -limit), min(ranges[tensor][1], limit)
+    return replace(plan, ranges=ranges)

@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import re
 from collections.abc import Iterable
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from ai_edge_quantizer import Quantizer, qtyping
@@ -16,21 +18,76 @@ Name = qtyping.TFLOperationName
 
 # XNNPACK takes these in float32 only. Between two int8 tensors it turns an activation into a table
 # of 256 values, so GELU is exact and costs what an int8 operation would.
-FLOAT_KINDS = (Name.GELU, Name.HARD_SWISH, Name.RSQRT, Name.SOFTMAX, Name.SQUARED_DIFFERENCE)
+FLOAT_KINDS = Op.GELU, Op.HARD_SWISH, Op.RSQRT, Op.SOFTMAX, Op.SQUARED_DIFFERENCE
 
 
-def to_int8(graph: Graph, ranges: Ranges, keep_float: Iterable[str] = ()) -> bytes:
-    """Full int8, except operations whose output's name matches a pattern of `keep_float`."""
+@dataclass(frozen=True)
+class Plan:
+    """How to quantise a graph. Operations whose output's name matches a pattern stay in float32."""
+
+    graph: Graph
+    ranges: Ranges
+    means: dict[int, np.ndarray]
+    keep_float: tuple[str, ...] = ()
+    float_outputs: frozenset[int] = frozenset()
+
+    def with_float(self, outputs: Iterable[int]) -> Self:
+        """With the operations that compute these tensors in float32 too."""
+        return replace(self, float_outputs=self.float_outputs | set(outputs))
+
+    def corrected_graph(self) -> Graph:
+        """A copy whose biases cancel the mean error of rounding the weights."""
+        graph = Graph(bytes(self.graph))
+        for op in filter(graph.has_kernel, graph.operators):
+            weights, bias, mean = (
+                graph.values(op.inputs[1]),
+                graph.bias(op),
+                self.means[op.inputs[0]],
+            )
+            if self.is_int8(op) and bias is not None and len(mean) == weights.shape[-1]:
+                step = graph.channel_maxima(op) / 127 + 1e-30
+                shift = (np.rint(weights / step) * step - weights) * mean
+                others = tuple(axis for axis, size in enumerate(step.shape) if size == 1)
+                graph.set_constant(op, 2, bias - shift.sum(others).reshape(-1))
+        return graph
+
+    def is_int8(self, operator: Any) -> bool:
+        output = operator.outputs[0]
+        kept = output in self.float_outputs or any(
+            re.search(p, self.graph.name(output)) for p in self.keep_float
+        )
+        return not kept and self.graph.kind(operator) not in FLOAT_KINDS
+
+    def rounded_tensors(self) -> set[int]:
+        """The activations that an int8 operation reads or writes."""
+        operators = filter(self.is_int8, self.graph.operators)
+        return {int(t) for op in operators for t in (*op.inputs, *op.outputs)} & self.ranges.keys()
+
+    def bounded_ranges(self) -> Ranges:
+        """Each holds zero, and none is so narrow that XNNPACK would refuse its scale."""
+        return {
+            tensor: (min(low, 0.0), max(high, min(low, 0.0) + 1e-3, 0.0))
+            for tensor, (low, high) in self.ranges.items()
+        }
+
+
+def to_int8(plan: Plan) -> bytes:
+    graph, ranges = plan.corrected_graph(), plan.bounded_ranges()
+    # The quantiser tells tensors by name. The converter's are long, and need not be unique.
+    for index, tensor in enumerate(graph.tensors):
+        tensor.name = f"t{index}".encode()
+    for operator in graph.operators:
+        if not plan.is_int8(operator):
+            graph.tensors[operator.outputs[0]].name += b"/float"
     quantizer = Quantizer(bytearray(bytes(graph)))
     quantizer.add_static_config(".*", Name.ALL_SUPPORTED, 8, 8)
-    exceptions = [(".+", kind) for kind in FLOAT_KINDS]
-    for pattern, kind in exceptions + [(pattern, Name.ALL_SUPPORTED) for pattern in keep_float]:
-        quantizer.update_quantization_recipe(pattern, kind, algorithm_key=AlgorithmName.NO_QUANTIZE)
-    ranges = {tensor: _not_empty(*bounds) for tensor, bounds in ranges.items()}
+    quantizer.update_quantization_recipe(
+        "/float", Name.ALL_SUPPORTED, algorithm_key=AlgorithmName.NO_QUANTIZE
+    )
     bounds = {
         graph.name(tensor): {
-            "min": np.atleast_1d(np.float32(low)),
-            "max": np.atleast_1d(np.float32(high)),
+            "min": np.array(low, np.float32, ndmin=1),
+            "max": np.array(high, np.float32, ndmin=1),
         }
         for tensor, (low, high) in (ranges | _weight_ranges(graph, ranges)).items()
     }
@@ -46,11 +103,6 @@ def to_float16(graph: Graph) -> bytes:
     return _run(quantizer, None)
 
 
-def _not_empty(low: float, high: float) -> tuple[float, float]:
-    """XNNPACK refuses the scale of a tensor that was always zero."""
-    return min(low, 0.0), max(high, min(low, 0.0) + 1e-3, 0.0)
-
-
 def _weight_ranges(graph: Graph, ranges: Ranges) -> dict[int, Any]:
     """Each output channel's range, widened where the channel has died.
 
@@ -58,22 +110,16 @@ def _weight_ranges(graph: Graph, ranges: Ranges) -> dict[int, Any]:
     would overflow, and XNNPACK would refuse the channel's multiplier.
     """
     found = {}
-    for operator in graph.of_kind(Op.CONV_2D, Op.DEPTHWISE_CONV_2D, Op.FULLY_CONNECTED):
-        source, kernel, *rest = operator.inputs
-        weights, bias = graph.constant(kernel), graph.constant(rest[0]) if rest else None
-        if weights is None or source not in ranges:
-            continue
-        channel_axis = 3 if graph.kind(operator) == Op.DEPTHWISE_CONV_2D else 0
-        others = tuple(axis for axis in range(weights.ndim) if axis != channel_axis)
-        largest = np.abs(weights).max(others, keepdims=True)
+    for operator in filter(graph.has_kernel, graph.operators):
+        largest, bias = graph.channel_maxima(operator), graph.bias(operator)
         step_in, step_out = (
-            np.ptp(ranges[tensor]) / 255 for tensor in (source, operator.outputs[0])
+            np.ptp(ranges[t[0]]) / 255 for t in (operator.inputs, operator.outputs)
         )
         stored = (
             step_out if bias is None else np.maximum(np.abs(bias).reshape(largest.shape), step_out)
         )
         bound = np.maximum(largest, 127 * stored / (step_in * 2**28))
-        found[int(kernel)] = -bound, bound
+        found[int(operator.inputs[1])] = -bound, bound
     return found
 
 

@@ -1,46 +1,80 @@
 """The range that each activation's 256 steps should cover."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
-from tflite_export.graph import Graph
+from tflite_export.graph import Graph, Op
 from tflite_export.runner import cores, quiet
 
 Ranges = dict[int, tuple[float, float]]
 
+# Past these inputs the activation's output no longer changes by a step.
+SATURATION = {
+    Op.RELU: (0.0, np.inf),
+    Op.RELU6: (0.0, 6.0),
+    Op.GELU: (-4.0, np.inf),
+    Op.HARD_SWISH: (-3.0, np.inf),
+    Op.LOGISTIC: (-7.0, 7.0),
+}
+SILU = (-8.0, np.inf)
+
+
+def observe(
+    graph: Graph, images: Iterable[np.ndarray], tensors: list[int]
+) -> Iterator[Iterator[np.ndarray]]:
+    """For each image, the values of those tensors."""
+    with quiet(), warnings.catch_warnings(record=True):
+        interpreter = Interpreter(
+            model_content=bytes(graph), num_threads=cores(), experimental_preserve_all_tensors=True
+        )
+        interpreter.allocate_tensors()
+    for image in images:
+        interpreter.set_tensor(graph.input, image[None].astype(np.float32))
+        interpreter.invoke()
+        yield map(interpreter.get_tensor, tensors)
+
 
 class Calibration:
-    """What each activation of a float graph held on some images."""
+    """Each activation's least and greatest value on each image, and its channels' means."""
 
-    def __init__(self, graph: Graph, images: Iterable[np.ndarray]) -> None:
-        self.graph = graph
-        with quiet(), warnings.catch_warnings(record=True):
-            interpreter = Interpreter(
-                model_content=bytes(graph),
-                num_threads=cores(),
-                experimental_preserve_all_tensors=True,
-            )
-            interpreter.allocate_tensors()
-        self.tensors = graph.activations()
-        readers = [interpreter.tensor(tensor) for tensor in self.tensors]
+    def __init__(self, graph: Graph, images: list[np.ndarray]) -> None:
+        self.graph, self.tensors = graph, [graph.input, *graph.activations()]
+        self.means: dict[int, np.ndarray] = {}  # of each channel that a kernel reads
+        read = {op.inputs[0] for op in graph.operators if graph.has_kernel(op)}
         extremes = []
-        for image in images:
-            interpreter.set_tensor(graph.subgraph.inputs[0], image[None].astype(np.float32))
-            interpreter.invoke()
-            extremes.append([(read().min(), read().max()) for read in readers])
-        self.lows, self.highs = np.transpose(extremes, (2, 0, 1))
+        for values in observe(graph, images, self.tensors):
+            for tensor, value in zip(self.tensors, values, strict=True):
+                extremes.append((value.min(), value.max()))
+                if tensor in read:
+                    mean = value.reshape(-1, value.shape[-1]).mean(0)
+                    self.means[tensor] = self.means.get(tensor, 0) + mean / len(images)
+        limits = np.array([_useful(graph, tensor) for tensor in self.tensors])
+        self.lows, self.highs = np.clip(
+            np.transpose(extremes).reshape(2, len(images), -1), *limits.T
+        )
 
-    def ranges(self, share: float) -> Ranges:
-        """Ranges that hold every value of that share of the images."""
-        lows, highs = np.quantile(self.lows, 1 - share, 0), np.quantile(self.highs, share, 0)
-        ranges = dict(
-            zip(self.tensors, zip(lows.tolist(), highs.tolist(), strict=True), strict=True)
+    def ranges(self, share: float = 1.0) -> Ranges:
+        """Ranges that hold every useful value of that share of the images."""
+        bounds = np.stack(
+            [np.quantile(self.lows, 1 - share, 0), np.quantile(self.highs, share, 0)], 1
         )
         # The winning class's score is an image's largest, so it must never be clipped.
-        output = self.tensors.index(self.graph.subgraph.outputs[0])
-        ranges[self.tensors[output]] = self.lows[:, output].min(), self.highs[:, output].max()
-        ranges[int(self.graph.subgraph.inputs[0])] = 0.0, 255.0
-        return ranges
+        output = self.tensors.index(self.graph.output)
+        bounds[output] = self.lows[:, output].min(), self.highs[:, output].max()
+        ranges = {
+            tensor: (low, high)
+            for tensor, (low, high) in zip(self.tensors, bounds.tolist(), strict=True)
+        }
+        return ranges | {self.graph.input: (0.0, 255.0)}
+
+
+def _useful(graph: Graph, tensor: int) -> tuple[float, float]:
+    """The values that make a difference to the operations that read this tensor."""
+    readers = graph.readers(tensor)
+    kinds = [graph.kind(reader) for reader in readers]
+    if kinds == [Op.LOGISTIC, Op.MUL] and readers[0].outputs[0] in readers[1].inputs:
+        return SILU
+    return SATURATION[kinds[0]] if len(kinds) == 1 and kinds[0] in SATURATION else (-np.inf, np.inf)

@@ -13,8 +13,9 @@ def widen_constants(graph: Graph) -> None:
     XNNPACK then makes one kernel call for each row of the map instead of one for each pixel.
     """
     for operator in graph.of_kind(Op.ADD, Op.SUB, Op.MUL):
-        shape, values = graph.tensors[operator.inputs[0]].shape, graph.constant(operator.inputs[1])
-        if values is not None and len(shape) == 4 and 1 < values.size == values.shape[-1] <= NARROW:
-            graph.set_constant(
-                operator, 1, np.tile(values.reshape(1, 1, 1, -1), (1, 1, shape[2], 1))
-            )
+        source, constant = operator.inputs
+        shape = graph.tensors[source].shape
+        if len(shape) == 4 and graph.is_constant(constant):
+            values = graph.values(constant)
+            if 1 < values.size <= NARROW and values.size == values.shape[-1]:
+                graph.set_constant(operator, 1, np.tile(values.reshape(-1), (1, 1, shape[2], 1)))

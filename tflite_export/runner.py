@@ -147,7 +147,7 @@ def load_image(source: Any, rule: Resize) -> np.ndarray:
 
 
 def probabilities(outputs: np.ndarray, are_logits: bool = True) -> np.ndarray:
-    """A model's outputs as one probability for each class. A single output is the second class's."""
+    """Outputs as one probability for each class. A single output is the second class's."""
     if outputs.shape[-1] == 1:
         outputs = np.concatenate([0 * outputs if are_logits else 1 - outputs, outputs], -1)
     if not are_logits:
@@ -197,17 +197,19 @@ def find_runtime() -> str:
 
 
 class Network:
-    """A .tflite file with one image in and one vector out."""
+    """A .tflite file, or its bytes, with one image in and one vector out."""
 
-    def __init__(self, path: str | Path, threads: int | None = None) -> None:
+    def __init__(self, path: str | Path | bytes, threads: int | None = None) -> None:
+        source = {"model_content": path} if isinstance(path, bytes) else {"model_path": str(path)}
         self.runtime = find_runtime()
         module = importlib.import_module(f"{self.runtime}.interpreter")
         try:
             with quiet():
-                self.interpreter = module.Interpreter(str(path), num_threads=threads or cores())
+                self.interpreter = module.Interpreter(**source, num_threads=threads or cores())
                 self.interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
-            raise InputError(f"{path}: {self.runtime} cannot load it: {error}") from None
+            name = source.get("model_path", "the converted model")
+            raise InputError(f"{name!s}: {self.runtime} cannot load it: {error}") from None
         self.input = self.interpreter.get_input_details()[0]
         self.output = self.interpreter.get_output_details()[0]
 
@@ -316,6 +318,11 @@ def print_predictions(
         raise InputError("\n".join(problems))
 
 
+def print_any_name() -> None:
+    """A file name that the terminal's encoding lacks is escaped, not fatal."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+
+
 def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be at least 1, not {text}")
@@ -334,6 +341,7 @@ def main() -> None:
     args = parser.parse_intermixed_args()
     if bool(args.images) == args.benchmark:
         parser.error("give either images or --benchmark")
+    print_any_name()
     try:
         classifier = Classifier(args.model, args.threads)
         print(classifier.describe(), file=sys.stderr)

@@ -14,7 +14,7 @@ class Images:
     An array that already has the model's shape is used as it is.
     """
 
-    def __init__(self, name: str, sources: Sequence[Any], resize: Resize) -> None:
+    def __init__(self, name: str, sources: Sequence[Any] | np.ndarray, resize: Resize) -> None:
         if isinstance(sources, str) or not hasattr(sources, "__getitem__") or not len(sources):
             raise InputError(f"`{name}` must be a list or array of at least one image")
         self.name, self.sources, self.resize = name, sources, resize
@@ -58,7 +58,8 @@ def class_indices(labels: Any, images: int, classes: int) -> np.ndarray:
     labels = labels.argmax(1) if labels.shape[1:] == (classes,) else labels.reshape(-1)
     if len(labels) != images or not np.isin(labels, range(classes)).all():
         raise InputError(
-            f"`validation` needs a class index from 0 to {classes - 1} for each of its {images} images"
+            f"`validation` needs a class index from 0 to {classes - 1} "
+            f"for each of its {images} images"
         )
     return np.asarray(labels, int)
 

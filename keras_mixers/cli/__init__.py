@@ -6,13 +6,17 @@ from collections.abc import Sequence
 
 from keras_mixers.cli.parser import build_parser
 from tflite_export.errors import ExportError, InputError
+from tflite_export.runner import print_any_name
+
+PACKAGES = "keras_mixers", "tflite_export"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(build_parser().parse_args(arguments))
-    log, handler = logging.getLogger("keras_mixers"), logging.StreamHandler()
-    log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [handler], False
+    for log in map(logging.getLogger, PACKAGES):
+        log.setLevel(logging.INFO)
+        log.handlers, log.propagate = [logging.StreamHandler()], False
+    print_any_name()
     try:
         options.pop("command")(**options)
     except (InputError, ExportError, OSError) as error:

@@ -16,7 +16,7 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 
 class Batches:
-    """uint8 images and rows of class probabilities. All are one size, so the model compiles once."""
+    """uint8 images and rows of class probabilities. One size, so the model compiles once."""
 
     def __init__(self, data: Prepared, recipe: Recipe) -> None:
         self.images, self.classes, self.recipe = data.train, len(data.classes), recipe

@@ -30,6 +30,10 @@ class Dataset:
     splits: dict[str, Split]  # some of "train", "validation" and "test"
     settings: dict[str, Any] = field(default_factory=dict)  # training defaults that suit it
 
+    @property
+    def scored_split(self) -> str:
+        return next(name for name in ("test", "validation", "train") if name in self.splits)
+
     def matched(self, split: str, labels: Sequence[str]) -> Split:
         """A split whose labels index a model's classes, matched by name."""
         images, positions = self.splits[split], {name: i for i, name in enumerate(labels)}
@@ -38,7 +42,8 @@ class Dataset:
         ]
         if unknown:
             raise InputError(
-                f"{self.name}: the model has no class named {listed(unknown)}. It knows {listed(labels)}"
+                f"{self.name}: the model has no class named {listed(unknown)}. "
+                f"It knows {listed(labels)}"
             )
         lookup = np.array([positions.get(name, -1) for name in self.classes])
         return Split(images.sources, lookup[images.labels])

@@ -1,7 +1,7 @@
 """A data set made ready for training: checked, decoded and split."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +33,10 @@ class Decoded:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        return self.cache[self.rows[index]]  # type: ignore[no-any-return]
+        return self.cache[self.rows[index]]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return (self.cache[row] for row in self.rows)
 
     @property
     def labels(self) -> np.ndarray:
@@ -63,8 +66,8 @@ def check_trainable(dataset: Dataset) -> None:
         )
     if len(dataset.classes) < 2:
         raise InputError(
-            f"{dataset.name}: only one class, {dataset.classes[0]!r}. Training needs a folder for each "
-            "of two classes or more"
+            f"{dataset.name}: only one class, {dataset.classes[0]!r}. "
+            "Training needs a folder for each of two classes or more"
         )
     trained = set(dataset.splits["train"].labels.tolist())
     if missing := [name for index, name in enumerate(dataset.classes) if index not in trained]:

@@ -40,7 +40,7 @@ def _posterize(image: np.ndarray, strength: float) -> np.ndarray:
 
 
 def _solarize(image: np.ndarray, strength: float) -> np.ndarray:
-    return cv2.LUT(image, np.where(LEVELS > 255 * (1 - abs(strength)), ~LEVELS, LEVELS))
+    return cv2.LUT(image, np.where(255 * (1 - abs(strength)) < LEVELS, ~LEVELS, LEVELS))
 
 
 def _by_channel(function: Callable[[np.ndarray], np.ndarray]) -> Operation:

@@ -22,5 +22,5 @@ def _digits() -> Dataset:
     everything = Split(list(np.rint(digits.images * 255 / 16).astype(np.uint8)), digits.target)
     train, test = stratified_split(everything.labels, 0.2, seed=0)
     splits = {"train": everything.take(train), "test": everything.take(test)}
-    settings = {"model": "cfnet_a", "size": 16, "epochs": 15, "flip": False, "min_area": 0.7}
+    settings = {"model": "cfnet_a", "epochs": 15, "flip": False, "min_area": 0.7}
     return Dataset("digits", [str(digit) for digit in range(10)], splits, settings)

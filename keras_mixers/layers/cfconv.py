@@ -56,7 +56,7 @@ class CFConv(Block):
         groups = range(self.groups)
         self.squeezes = [self.child(ConvNorm, shape, int(size), norm=False) for _ in groups]
         self.norms = [self.child(GroupNorm, group) for _ in groups]
-        self.branches = self.child(RepConv, group)
+        self.branches = self.child(RepConv, group, int(size))
         self.cmu = self.child(CMU, [group, squeezed]) if self.use_cmu else None
         self.project = self.child(ConvNorm, squeezed, channels, norm=False)
         self.chosen = self.add_weight((), "zeros", trainable=False, autocast=False, name="chosen")

@@ -27,16 +27,18 @@ class CFNetBlock(Block):
         groups: int = 2,
         use_cmu: bool = False,
         drop_path: float = 0.0,
+        activation: str = "relu",
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.activation = activation
         self.cfconv = CFConv(reduction, groups, use_cmu, dtype=self.dtype_policy.name)
         self.drop_path = DropPath(drop_path, dtype=self.dtype_policy.name)
 
     def build(self, shape: Shape) -> None:
         width = shape[-1]
         self.cfconv.build(shape)
-        self.expand = self.child(ConvNorm, shape, 2 * width, activation="relu")
+        self.expand = self.child(ConvNorm, shape, 2 * width, activation=self.activation)
         self.reduce = self.child(ConvNorm, with_channels(shape, 2 * width), width, norm=False)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:

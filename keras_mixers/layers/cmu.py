@@ -32,7 +32,7 @@ class CMU(Block):
         self.rich = self.child(ConvNorm, rich, width, norm=False)
         self.diffuse = self.child(ConvNorm, full, width, norm=False)
         self.pointwise = self.child(ConvNorm, full, width, norm=False)
-        # One convolution for each group trains twice as fast as a grouped one, and exports anywhere.
+        # One convolution for each group trains faster than a grouped one, and exports anywhere.
         half = with_channels(full, width // 2)
         self.grouped = [self.child(ConvNorm, half, width // 2, 3, norm=False) for _ in range(2)]
 

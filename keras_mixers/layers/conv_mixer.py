@@ -1,6 +1,7 @@
 """ConvMixer's units and block."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from keras_mixers.layers.affine import Affine
@@ -21,8 +22,8 @@ class MixerUnits(Block):
 
     def __init__(self, units: Sequence[Unit], **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        options = {"use_bias": True, "norm": False, "activation": "gelu"}
-        self.convs = [ConvNorm(*unit, **options, dtype=self.dtype_policy.name) for unit in units]
+        conv = partial(ConvNorm, use_bias=True, norm=False, activation="gelu")
+        self.convs = [conv(*unit, dtype=self.dtype_policy.name) for unit in units]
 
     def build(self, shape: Shape) -> None:
         self.norms = []

@@ -80,12 +80,12 @@ class ConvNorm(Block):
         kernel = Kernel(weights, bias)
         return kernel if self.norm is None else kernel.then_affine(*scale_and_shift(self.norm))
 
-    def fuse(self, kernel: Kernel | None = None) -> "ConvNorm":
-        """One convolution with a bias. A block that has folded more into it passes `kernel`."""
-        kernel = kernel or self.folded()
+    def fuse(self, kernel: Kernel | None = None, activation: str | None = None) -> "ConvNorm":
+        """One convolution with a bias. A block that has folded more into it passes that."""
+        kernel, activation = kernel or self.folded(), activation or self.activation
         size, _, inputs, outputs = kernel.weights.shape
         filters, channels = (None, outputs) if self.depthwise else (outputs, inputs)
-        layer = ConvNorm(filters, size, self.strides, True, False, self.activation, dtype="float32")
+        layer = ConvNorm(filters, size, self.strides, True, False, activation, dtype="float32")
         layer.build((*self.built_shape[:-1], channels))
         layer.set_weights([kernel.weights, kernel.bias])
         return layer

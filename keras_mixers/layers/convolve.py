@@ -1,30 +1,49 @@
-"""One convolution, written the way that is fastest for training or for export."""
+"""One convolution, written the way that is fastest on each backend."""
 
-import os
+from functools import cache
 
+import keras
 from keras import ops
 
-MODE = os.environ.get("DW", "shift")
+from keras_mixers.layers.base import Tensor
 
 
-def convolve(x, kernel, strides, padding, depthwise, training):
-    size = kernel.shape[0]
-    if training and size == strides == 1 and not depthwise:
+def convolve(
+    x: Tensor, kernel: Tensor, strides: int, padding: int, depthwise: bool, training: bool
+) -> Tensor:
+    """`kernel` is (size, size, inputs, outputs), with one input if it is depthwise."""
+    if training and kernel.shape[0] == strides == 1 and not depthwise:
+        # Faster to train, but it would export as FULLY_CONNECTED, which can crash on ARM.
         return ops.matmul(x, kernel[0, 0])
-    if training and depthwise and MODE == "shift":
-        h, w = [(s + 2 * padding - size) // strides + 1 for s in x.shape[1:3]]
+    by_shifts = depthwise and keras.backend.backend() == "jax" and _on_cpu()
+    mode = "same" if padding and strides == 1 and not by_shifts else "valid"
+    if padding and mode == "valid":
         x = ops.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-        return sum(
-            x[:, i : i + (h - 1) * strides + 1 : strides, j : j + (w - 1) * strides + 1 : strides]
-            * kernel[i, j, 0]
-            for i in range(size)
-            for j in range(size)
-        )
-    mode = "same" if padding and strides == 1 else "valid"
-    if padding and strides > 1:
-        x = ops.pad(x, [(0, 0), (padding, padding), (padding, padding), (0, 0)])
+    if by_shifts:
+        return _shifted_products(x, kernel, strides)
     if depthwise:
         return ops.depthwise_conv(
             x, ops.transpose(kernel, (0, 1, 3, 2)), strides, mode, "channels_last"
         )
     return ops.conv(x, kernel, strides, mode, "channels_last")
+
+
+def wants_xla(has_depthwise: bool) -> bool:
+    """`jit_compile` for a model. On a CPU, XLA's depthwise gradient is very slow."""
+    backend = keras.backend.backend()
+    return backend == "jax" or (backend == "tensorflow" and not (has_depthwise and _on_cpu()))
+
+
+def _shifted_products(x: Tensor, kernel: Tensor, strides: int) -> Tensor:
+    size = kernel.shape[0]
+    ends = [i + 1 - size or None for i in range(size)]
+    return sum(
+        x[:, i : ends[i] : strides, j : ends[j] : strides] * kernel[i, j, 0]
+        for i in range(size)
+        for j in range(size)
+    )
+
+
+@cache
+def _on_cpu() -> bool:
+    return all(device.startswith("cpu") for device in keras.distribution.list_devices())

@@ -1,5 +1,9 @@
 """RepVGG's three branches, which become one convolution."""
 
+from typing import Any
+
+import keras
+
 from keras_mixers.layers.base import Block, Shape, Tensor, serializable
 from keras_mixers.layers.conv_norm import ConvNorm
 from keras_mixers.layers.kernel import Kernel, scale_and_shift
@@ -7,19 +11,35 @@ from keras_mixers.layers.kernel import Kernel, scale_and_shift
 
 @serializable
 class RepConv(Block):
-    """`BN(3×3(x)) + BN(1×1(x)) + BN(x)`."""
+    """`activation(BN(3×3(x)) + BN(1×1(x)) + BN(x))`, the last branch only if the shape is kept."""
+
+    def __init__(
+        self, filters: int, strides: int = 1, activation: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.activation = activation
+        self.wide = ConvNorm(filters, 3, strides, dtype=self.dtype_policy.name)
+        self.pointwise = ConvNorm(filters, 1, strides, dtype=self.dtype_policy.name)
 
     def build(self, shape: Shape) -> None:
-        self.wide = self.child(ConvNorm, shape, shape[-1], 3)
-        self.pointwise = self.child(ConvNorm, shape, shape[-1])
-        self.identity = self.batch_norm(shape)
+        self.wide.build(shape)
+        self.pointwise.build(shape)
+        keeps_shape = (self.wide.filters, self.wide.strides) == (shape[-1], 1)
+        self.identity = self.batch_norm(shape) if keeps_shape else None
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        branches = self.wide, self.pointwise, self.identity
-        return sum(branch(x, training=training) for branch in branches)
+        y = self.wide(x, training=training) + self.pointwise(x, training=training)
+        if self.identity is not None:
+            y = y + self.identity(x, training=training)
+        return keras.activations.get(self.activation)(y)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return self.wide.compute_output_shape(shape)
 
     def fuse(self) -> ConvNorm:
-        identity = Kernel.identity(self.built_shape[-1]).then_affine(
-            *scale_and_shift(self.identity)
-        )
-        return self.wide.fuse(self.wide.folded() + self.pointwise.folded() + identity)
+        kernel = self.wide.folded() + self.pointwise.folded()
+        if self.identity is not None:
+            kernel += Kernel.identity(self.built_shape[-1]).then_affine(
+                *scale_and_shift(self.identity)
+            )
+        return self.wide.fuse(kernel, self.activation)

@@ -1,5 +1,6 @@
 """What a model says about itself, live or in a .keras file."""
 
+import re
 import zipfile
 from pathlib import Path
 
@@ -22,7 +23,16 @@ def describe(model: keras.Model) -> tuple[list[str] | None, Resize]:
 
 def stages(model: keras.Model) -> list[keras.KerasTensor]:
     """The stage outputs, shallowest first: the layers named stage1, stage2 and so on."""
-    return [layer.output for layer in model.layers if layer.name.removeprefix("stage").isdigit()]
+    return [
+        output_of(model, layer.name)
+        for layer in model.layers
+        if re.fullmatch(r"stage\d", layer.name)
+    ]
+
+
+def output_of(model: keras.Model, name: str) -> keras.KerasTensor:
+    """A layer's output. The layers of `keras:NAME` were called twice, and the last call is ours."""
+    return model.get_layer(name)._inbound_nodes[-1].output_tensors[0]
 
 
 def load_model(path: str | Path) -> keras.Model:

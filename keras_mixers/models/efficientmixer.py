@@ -2,14 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
-import keras
 from pydantic import PositiveInt
 
 from keras_mixers.layers import NAF, ConvMixerBlock, MixerUnits
 from keras_mixers.layers.base import Tensor
-from keras_mixers.models.variant import Rate, Variant, end_stage
+from keras_mixers.models.variant import Rate, Variant, centred, end_stage, stem_stride_for
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +21,7 @@ class EfficientMixer(Variant):
     naf_start: tuple[float, float, float] = (1.0, 1.0, 1.0)
     dropout: Rate = 0.2
 
-    default_classes: ClassVar[int] = 10
+    default_classes: int = 10
 
     def __post_init__(self) -> None:
         if len(self.widths) != len(self.depths):
@@ -36,10 +35,10 @@ class EfficientMixer(Variant):
         return self.stem_stride * 2 ** len(self.depths)
 
     def fields_for_size(self, size: int) -> dict[str, Any]:
-        return {"stem_stride": min(self.stem_stride, 4 if size >= 128 else 2 if size >= 32 else 1)}
+        return {"stem_stride": min(self.stem_stride, stem_stride_for(size))}
 
     def features(self, pixels: Tensor) -> Tensor:
-        x = keras.layers.Rescaling(1 / 64, -2.0, name="rescale")(pixels)
+        x = centred(pixels)
         halvings = math.log2(self.stem_stride)
         stem = [(width, 3, 2 if i < halvings else 1) for i, width in enumerate(self.stem_widths)]
         rates = self.drop_rates(self.depths)

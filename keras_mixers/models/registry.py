@@ -3,31 +3,53 @@
 import dataclasses
 import difflib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import keras
 from pydantic import TypeAdapter, ValidationError
 
 from keras_mixers.layers import Description
-from keras_mixers.models import cfnet, efficientmixer
+from keras_mixers.models import (
+    applications,
+    cfnet,
+    convmixer,
+    efficientmixer,
+    fasternet,
+    inverted_residual,
+    mobilevit,
+    repvgg,
+    resnet,
+)
+from keras_mixers.models.hub import Checkpoint
+from keras_mixers.models.transfer import transfer
 from keras_mixers.models.variant import Variant
 from keras_mixers.recipe import explain
 from tflite_export.errors import InputError
 
-VARIANTS: dict[str, Variant] = {**cfnet.VARIANTS, **efficientmixer.VARIANTS}
+FAMILIES = cfnet, efficientmixer, inverted_residual, resnet, fasternet, repvgg, convmixer, mobilevit
+VARIANTS: dict[str, Variant] = {
+    name: v for family in FAMILIES for name, v in family.VARIANTS.items()
+}
 
 
 def list_models() -> list[str]:
-    """The names that `build` takes."""
+    """The names that `build` takes, besides `keras:NAME` for each of `keras.applications`."""
     return list(VARIANTS)
 
 
 def find_variant(name: str) -> Variant:
-    if name not in VARIANTS:
-        close = difflib.get_close_matches(name, VARIANTS, 1)
+    known = VARIANTS
+    if name.startswith(applications.PREFIX):
+        known = {
+            applications.PREFIX + application: applications.Application(application=application)
+            for application in applications.names()
+        }
+    if name not in known:
+        close = difflib.get_close_matches(name, known, 1)
         hint = f"Did you mean {close[0]}? " if close else ""
-        raise InputError(f"unknown model {name!r}. {hint}The models are: {', '.join(VARIANTS)}")
-    return VARIANTS[name]
+        raise InputError(f"unknown model {name!r}. {hint}The models are: {', '.join(known)}")
+    return known[name]
 
 
 def build(
@@ -35,29 +57,43 @@ def build(
     num_classes: int | None = None,
     input_shape: Sequence[int | None] = (224, 224, 3),
     include_top: bool = True,
-    weights: str | None = None,
+    weights: str | Path | None = None,
     labels: Sequence[str] | None = None,
-    crop: float = 1.0,
+    crop: float | None = None,
     **fields: Any,
 ) -> keras.Model:
     """A functional model from RGB in 0–255 to logits, or to its last map without `include_top`.
 
-    `labels` and `crop` are saved in the model. `fields` change any field of the variant.
+    `weights` is "imagenet" or a .keras file of the same model; the last layer is new if the classes
+    differ. `labels` and `crop` are saved in the model. `fields` change any field of the variant.
     """
     variant = _with_fields(name, fields)
     _check_shape(name, variant, input_shape)
-    if weights is not None:
-        raise InputError(f"{name} has no pretrained weights")
     classes = len(labels) if labels else variant.default_classes
     if num_classes is not None and (num_classes < 1 or (labels and num_classes != classes)):
         raise InputError(f"`num_classes` must be positive and match `labels`, not {num_classes}")
-    pixels = keras.Input(input_shape, name="pixels")
-    x = variant.features(Description(labels, crop, name="description")(pixels))
-    if include_top:
-        x = variant.head(keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(x))
-        x = keras.layers.Dropout(variant.dropout, name="dropout")(x)
-        x = keras.layers.Dense(num_classes or classes, dtype="float32", name="logits")(x)
-    return keras.Model(pixels, x, name=name)
+    source, make = Checkpoint(None, 1.0, "bilinear"), variant.untrained
+    if weights == "imagenet":
+        source, make = _checkpoint(name, variant), variant.pretrained
+    inputs = keras.Input(input_shape, name="pixels")
+    pixels = Description(labels, crop or source.crop, source.resample, name="description")(inputs)
+    model = make(
+        inputs, pixels, (num_classes or classes) if include_top else None, name.replace(":", "_")
+    )
+    if weights not in (None, "imagenet"):
+        transfer(weights, model)
+    return model
+
+
+def _checkpoint(name: str, variant: Variant) -> Checkpoint:
+    if not variant.checkpoint:
+        pretrained = [other for other, found in VARIANTS.items() if found.checkpoint]
+        raise InputError(f"{name} has no pretrained weights. These do: {', '.join(pretrained)}")
+    published = find_variant(name)
+    rates: dict[str, Any] = {"dropout": published.dropout, "drop_path": published.drop_path}
+    if dataclasses.replace(variant, **rates) != published:
+        raise InputError(f"{name}'s weights fit only if no field but dropout and drop_path changes")
+    return variant.checkpoint
 
 
 def _with_fields(name: str, fields: dict[str, Any]) -> Variant:

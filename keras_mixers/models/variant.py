@@ -3,15 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import keras
 import numpy as np
 from pydantic import ConfigDict, Field
 
 from keras_mixers.layers.base import Tensor
+from keras_mixers.models.hub import Checkpoint, load_checkpoint
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+
+IMAGENET_CLASSES = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,14 +23,15 @@ class Variant(ABC):
 
     dropout: Rate = 0.0
     drop_path: Rate = 0.0
+    default_classes: int = IMAGENET_CLASSES
+    checkpoint: Checkpoint | None = None
 
     __pydantic_config__ = ConfigDict(extra="forbid")
-    default_classes: ClassVar[int] = 1000
 
     @property
-    @abstractmethod
     def smallest_size(self) -> int:
         """The shortest side, in pixels, that leaves the last stage a pixel."""
+        return 32
 
     @abstractmethod
     def features(self, pixels: Tensor) -> Tensor:
@@ -36,6 +40,31 @@ class Variant(ABC):
     def head(self, pooled: Tensor) -> Tensor:
         """What lies between the global pooling and the dropout."""
         return pooled
+
+    def top(self, features: Tensor, classes: int | None) -> Tensor:
+        """The logits, unless there are no classes."""
+        if classes is None:
+            return features
+        x = self.head(keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(features))
+        x = keras.layers.Dropout(self.dropout, name="head_dropout")(x)
+        start = keras.initializers.RandomNormal(stddev=0.01)  # gentle on pretrained layers
+        return keras.layers.Dense(
+            classes, kernel_initializer=start, dtype="float32", name="logits"
+        )(x)
+
+    def untrained(
+        self, inputs: Tensor, pixels: Tensor, classes: int | None, name: str
+    ) -> keras.Model:
+        return keras.Model(inputs, self.top(self.features(pixels), classes), name=name)
+
+    def pretrained(
+        self, inputs: Tensor, pixels: Tensor, classes: int | None, name: str
+    ) -> keras.Model:
+        """With ImageNet's weights, and a new last layer unless the classes are ImageNet's."""
+        assert self.checkpoint and self.checkpoint.repository
+        model = self.untrained(inputs, pixels, classes, name)
+        load_checkpoint(model, self.checkpoint.repository, classes == IMAGENET_CLASSES)
+        return model
 
     def fields_for_size(self, size: int) -> dict[str, Any]:
         """What `train` changes for images of that side."""
@@ -48,3 +77,12 @@ class Variant(ABC):
 
 def end_stage(x: Tensor, index: int) -> Tensor:
     return keras.layers.Identity(name=f"stage{index + 1}")(x)
+
+
+def centred(pixels: Tensor) -> Tensor:
+    """Pixels from -2 to 2, which is near ImageNet's normalisation and the same for each colour."""
+    return keras.layers.Rescaling(1 / 64, -2.0, name="rescale")(pixels)
+
+
+def stem_stride_for(size: int) -> int:
+    return 4 if size >= 96 else 2 if size >= 32 else 1

@@ -20,7 +20,8 @@ def export_summary(export: dict[str, Any]) -> str:
     lines = [
         f"{export['file']}: {export['precision']}, {export['bytes'] / 1e6:.2f} MB, "
         f"{export['milliseconds']:.2f} ms on one thread of this machine "
-        f"(float32: {export['float32_bytes'] / 1e6:.2f} MB, {export['float32_milliseconds']:.2f} ms)"
+        f"(float32: {export['float32_bytes'] / 1e6:.2f} MB, "
+        f"{export['float32_milliseconds']:.2f} ms)"
     ]
     if gate := export["gate"]:
         lines.append(
@@ -40,9 +41,9 @@ def export_warnings(export: dict[str, Any]) -> list[str]:
 
 def run_summary(report: dict[str, Any]) -> str:
     return (
-        f"Accuracy on {report['images']} {report['split']} images: {percent(report['accuracy'])} in "
-        f"{report['export']['precision']}, {percent(report['float_accuracy'])} in Keras.\n"
-        + export_summary(report["export"])
+        f"Accuracy on {report['images']} {report['split']} images: "
+        f"{percent(report['accuracy'])} in {report['export']['precision']}, "
+        f"{percent(report['float_accuracy'])} in Keras.\n" + export_summary(report["export"])
     )
 
 

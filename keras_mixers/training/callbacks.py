@@ -20,18 +20,13 @@ log = logging.getLogger(__name__)
 
 
 class Checkpoint(keras.callbacks.Callback):
-    """Scores `classifier` after each epoch, keeps its best weights, and saves the state."""
+    """Scores the students after each epoch, keeps the best weights, and saves the state."""
 
     def __init__(
-        self, classifier: keras.Model, validation: Decoded, state: State, path: Path
+        self, students: list[keras.Model], validation: Decoded, state: State, path: Path
     ) -> None:
         super().__init__()
-        self.classifier, self.validation, self.state, self.path = (
-            classifier,
-            validation,
-            state,
-            path,
-        )
+        self.students, self.validation, self.state, self.path = students, validation, state, path
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         if not math.isfinite(logs["loss"]):
@@ -41,7 +36,8 @@ class Checkpoint(keras.callbacks.Callback):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         state, labels = self.state, self.validation.labels
-        scores = probabilities(predict(self.classifier, self.validation))
+        answers = [(probabilities(predict(s, self.validation)), s) for s in self.students]
+        scores, student = max(answers, key=lambda answer: (answer[0].argmax(-1) == labels).sum())
         row = {name: float(value) for name, value in logs.items()} | {
             "val_loss": float(-np.log(scores[range(len(labels)), labels] + 1e-12).mean()),
             "val_accuracy": float((scores.argmax(-1) == labels).mean()),
@@ -50,7 +46,7 @@ class Checkpoint(keras.callbacks.Callback):
         }
         state.history.append(row)
         if row["val_accuracy"] >= max(earlier["val_accuracy"] for earlier in state.history):
-            state.best_epoch, state.best_weights = epoch + 1, self.classifier.get_weights()
+            state.best_epoch, state.best_weights = epoch + 1, student.get_weights()
         state.save(self.path, self.model)
 
 

@@ -10,6 +10,9 @@ import numpy as np
 
 from keras_mixers.data.batches import Batches
 from keras_mixers.data.prepared import Prepared
+from keras_mixers.distillation import Distiller
+from keras_mixers.layers.base import sublayers
+from keras_mixers.layers.convolve import wants_xla
 from keras_mixers.recipe import Recipe
 from keras_mixers.training.callbacks import Checkpoint, Progress
 from keras_mixers.training.norms import REFRESH_BATCHES, refresh_statistics
@@ -23,14 +26,15 @@ log = logging.getLogger(__name__)
 def fit(
     model: keras.Model, recipe: Recipe, data: Prepared, checkpoint: Path, started: float
 ) -> State:
-    """Trains, or resumes from `checkpoint`. The model ends with its best epoch's weights."""
+    """Trains or resumes. The model, or its student, ends with its best epoch's weights."""
+    students = model.students if isinstance(model, Distiller) else [model]
     compile_for_training(model, recipe)
     state = State.load(checkpoint, model) if checkpoint.exists() else State()
     if state.progress < 1:
         if state.history:
             log.info("Resuming after epoch %d", len(state.history))
         batches = Batches(data, recipe)
-        scoring_steps = len(data.validation) / batches.size / 3
+        scoring_steps = len(students) * len(data.validation) / batches.size / 3
         schedule = Schedule(recipe, state, batches.steps, scoring_steps, started)
         progress = Progress(schedule)
         with progress.bar:
@@ -41,14 +45,16 @@ def fit(
                 steps_per_epoch=batches.steps,
                 callbacks=[
                     schedule,
-                    Checkpoint(model, data.validation, state, checkpoint),
+                    Checkpoint(students, data.validation, state, checkpoint),
                     progress,
                 ],
                 shuffle=False,
                 verbose=0,
             )
-    model.set_weights(state.best_weights)
-    refresh_statistics(model, _plain_batches(data, recipe))
+        if schedule.step < batches.steps:
+            log.warning("The time ran out within the first epoch. Give it more --minutes")
+    students[0].set_weights(state.best_weights)
+    refresh_statistics(students[0], _plain_batches(data, recipe))
     return state
 
 
@@ -63,9 +69,14 @@ def compile_for_training(model: keras.Model, recipe: Recipe) -> None:
             from_logits=True, label_smoothing=recipe.label_smoothing
         ),
         metrics=[keras.metrics.CategoricalAccuracy("accuracy")],
-        jit_compile=keras.backend.backend() != "torch",  # Keras leaves XLA off on a CPU
+        jit_compile=wants_xla(any(map(_is_depthwise, sublayers(model)))),
     )
     model.optimizer.build(model.trainable_variables)
+
+
+def _is_depthwise(layer: keras.Layer) -> bool:
+    kinds = keras.layers.DepthwiseConv2D | keras.layers.SeparableConv2D
+    return isinstance(layer, kinds) or getattr(layer, "depthwise", False)
 
 
 def _plain_batches(data: Prepared, recipe: Recipe) -> Iterator[np.ndarray]:

@@ -24,6 +24,7 @@ class Run:
         self.folder = Path(folder).expanduser()
         self.recipe_file = self.folder / "recipe.json"
         self.checkpoint = self.folder / "checkpoint.npz"
+        self.teacher_checkpoint = self.folder / "teacher.npz"
         self.keras_file = self.folder / "model.keras"
         self.tflite_file = self.folder / "model.tflite"
         self.runner_file = self.folder / "runner.py"

@@ -3,19 +3,24 @@
 import logging
 import shutil
 from contextlib import AbstractContextManager
+from functools import partial
+from time import monotonic
 from typing import Any
 
 import keras
 
+from keras_mixers.data.batches import Batches
 from keras_mixers.data.dataset import Dataset
 from keras_mixers.data.prepared import Prepared, prepare
 from keras_mixers.exporting import export
 from keras_mixers.models.description import describe
-from keras_mixers.models.registry import build, find_variant
+from keras_mixers.quantization.fine_tuning import fine_tune
 from keras_mixers.recipe import Recipe
 from keras_mixers.reporting.report import write_report
+from keras_mixers.training.building import build_for
 from keras_mixers.training.fit import fit
 from keras_mixers.training.run import Run
+from keras_mixers.training.teachers import find_teacher, fit_teacher, pair
 from tflite_export import runner
 from tflite_export.errors import ExportError
 from tflite_export.files import replacing
@@ -26,18 +31,27 @@ log = logging.getLogger(__name__)
 def carry_out(
     run: Run, recipe: Recipe, dataset: Dataset, claim: AbstractContextManager[None], started: float
 ) -> None:
-    """Nothing is written until the model is built and every image has been read."""
-    model = build_for(recipe, dataset.classes, recipe.mixed_precision or "float32")
+    """Nothing is written until the models are built and every image has been read."""
+    teacher, model = find_teacher(recipe, dataset.classes), build_for(recipe, dataset.classes)
+    learner = model if teacher is None else pair(model, teacher, recipe)
     data = prepare(dataset, describe(model)[1], recipe.validation_fraction, recipe.seed)
     with claim:
+        if recipe.fits_teacher:
+            taught = fit_teacher(teacher, recipe, data, run.teacher_checkpoint, started)
+            learner = pair(model, teacher, recipe)
+            if (
+                not run.checkpoint.exists()
+            ):  # the teacher's time counts, though it was before a kill
+                started = min(started, monotonic() - taught.seconds)
+        start = "scratch" if recipe.from_scratch else "pretrained weights"
         log.info(
-            "Training %s at %d px on %s: %d classes, %d training and %d validation images",
-            *(recipe.model, recipe.size, keras.backend.backend()),
-            *(len(data.classes), len(data.train), len(data.validation)),
+            f"Training {recipe.model} from {start} "
+            f"at {recipe.size} px on {keras.backend.backend()}: {len(data.classes)} classes, "
+            f"{len(data.train)} training and {len(data.validation)} validation images"
         )
-        state = fit(model, recipe, data, run.checkpoint, started)
-        # A twin without the optimiser, in float32, is what users load.
-        trained = build_for(recipe, dataset.classes, "float32")
+        state = fit(learner, recipe, data, run.checkpoint, started)
+        # What users load has no optimiser, and is in float32.
+        trained = build_for(recipe.model_copy(update={"mixed_precision": None}), data.classes)
         trained.set_weights(model.get_weights())
         with replacing(run.keras_file) as draft:
             trained.save(draft)
@@ -47,26 +61,15 @@ def carry_out(
             shutil.copyfile(runner.__file__, draft)
         write_report(run, recipe, data, trained, state, exported)
         run.checkpoint.unlink()
-
-
-def build_for(recipe: Recipe, classes: list[str], policy: str) -> keras.Model:
-    fields = find_variant(recipe.model).fields_for_size(recipe.size)
-    fields |= {"drop_path": recipe.drop_path} | recipe.variant
-    shape = (recipe.size, recipe.size, 3)
-    keras.utils.set_random_seed(recipe.seed)
-    previous = keras.config.dtype_policy()
-    keras.config.set_dtype_policy(policy)
-    try:
-        return build(recipe.model, input_shape=shape, labels=classes, crop=recipe.crop, **fields)
-    finally:
-        keras.config.set_dtype_policy(previous)
+        run.teacher_checkpoint.unlink(missing_ok=True)
 
 
 def _export(model: keras.Model, run: Run, recipe: Recipe, data: Prepared) -> dict[str, Any]:
-    validation = data.validation, data.validation.labels
+    calibration, validation = data.train.split.sources, (data.validation, data.validation.labels)
+    tune = partial(fine_tune, batches=Batches(data, recipe))
     try:
         return export(
-            model, run.tflite_file, recipe.precision, data.train.split.sources, validation
+            model, run.tflite_file, recipe.precision, calibration, validation, fine_tune=tune
         )
     except ExportError as error:
         raise ExportError(

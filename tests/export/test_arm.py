@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import keras_mixers
-from tests.helpers import lifelike, pictures, write_photos
+from tests.helpers import FAMILIES, lifelike, pictures, write_photos
 from tflite_export import runner
 
 pytestmark = pytest.mark.arm
@@ -16,7 +16,11 @@ pytestmark = pytest.mark.arm
 ARM_PYTHON = Path(__file__).parents[2] / "tools" / "arm-python"
 
 
-@pytest.fixture(scope="module", params=["cfnet_a", "efficientmixer_mobile"])
+# A group runs in one worker, which exports its model once.
+GROUPS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in FAMILIES]
+
+
+@pytest.fixture(scope="module", params=GROUPS)
 def file(request, tmp_path_factory):
     images, labels = pictures(48, 64)
     path = tmp_path_factory.mktemp("arm") / "model.tflite"

@@ -10,7 +10,7 @@ from keras_mixers.data.prepared import prepare
 from keras_mixers.data.sources import open_data
 from keras_mixers.models import load_model
 from keras_mixers.recipe import Recipe
-from keras_mixers.training import steps
+from keras_mixers.training.building import build_for
 from keras_mixers.training.fit import fit
 from keras_mixers.training.norms import refresh_statistics
 from keras_mixers.training.run import Run
@@ -26,7 +26,7 @@ FILES = ["model.keras", "model.tflite", "recipe.json", "report.html", "report.js
 def fitted(photos, checkpoint, **settings):
     recipe = Recipe(**SHORT_RUN | settings)
     data = prepare(open_data(photos), Resize(recipe.size, recipe.size), 0.1, 0)
-    model = steps.build_for(recipe, data.classes, recipe.mixed_precision or "float32")
+    model = build_for(recipe, data.classes)
     return model, fit(model, recipe, data, checkpoint, started=0)
 
 

@@ -1,0 +1,44 @@
+"""A run's accuracy in Keras and in int8, on plain photos and on dim and low-contrast copies.
+
+python benchmarks/int8_loss.py RUN DATA
+"""
+
+import argparse
+
+from keras_mixers.data.sources import open_data
+from keras_mixers.reporting.text import table
+from keras_mixers.runtime import load_keras
+from keras_mixers.scoring import Predictor
+from keras_mixers.training.run import Run
+from tflite_export.runner import load_image
+
+load_keras()
+
+from tflite_export.gate import dim, low_contrast
+
+COPIES = {
+    "plain": lambda image: image,
+    "dim": dim,
+    "low contrast": low_contrast,
+    "both": lambda image: dim(low_contrast(image)),
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Run)
+    parser.add_argument("data", type=open_data)
+    args = parser.parse_args()
+    models = Predictor(args.run.keras_file), Predictor(args.run.tflite_file)
+    split = args.data.matched(args.data.scored_split, models[0].labels)
+    images, rows = [load_image(source, models[0].resize) for source in split.sources], []
+    for name, copy in COPIES.items():
+        before, after = (
+            100 * (m.scores(map(copy, images)).argmax(1) == split.labels).mean() for m in models
+        )
+        rows.append([name, f"{before:.2f}%", f"{after:.2f}%", f"{after - before:+.2f}"])
+    print(table([f"{len(images)} images", "Keras", "int8", "change"], rows))
+
+
+if __name__ == "__main__":
+    main()

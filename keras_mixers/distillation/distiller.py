@@ -1,0 +1,106 @@
+"""What the methods share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixers.fusion import fuse
+from keras_mixers.layers.base import Tensor
+from tflite_export.errors import InputError
+
+
+@dataclass
+class Step:
+    """One batch, and the student's answer to it."""
+
+    images: Tensor
+    labels: Tensor  # class indices, or rows of shares
+    logits: Tensor
+    sample_weight: Tensor
+    loss: keras.Loss
+    training: bool
+
+    @property
+    def targets(self) -> Tensor:
+        """The labels as rows of shares."""
+        if len(self.labels.shape) == 2 and self.labels.shape[-1] != 1:
+            return ops.cast(self.labels, "float32")
+        return ops.one_hot(
+            ops.cast(ops.reshape(self.labels, (-1,)), "int32"), self.logits.shape[-1]
+        )
+
+    def label_loss(self, logits: Tensor) -> Tensor:
+        return self.loss(self.labels, logits, self.sample_weight)
+
+
+class Distiller(keras.Model):
+    """Trains `student`, and answers with its logits. Compile it with the loss on the labels.
+
+    The history has `label_loss` and `distillation_loss`, each as weighted in the total.
+    """
+
+    def __init__(self, student: keras.Model, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.student = student
+        self.label_loss = keras.metrics.Mean(name="label_loss")
+        self.distillation_loss = keras.metrics.Mean(name="distillation_loss")
+        self.built = True
+
+    @property
+    def students(self) -> list[keras.Model]:
+        """The models that learn, of which the best is the one to keep."""
+        return [self.student]
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        return self.student(images, training=training)
+
+    def compile(self, optimizer: Any = "adam", loss: Any = None, **kwargs: Any) -> None:
+        # A loss given by name would read the logits as probabilities.
+        if not isinstance(loss, keras.Loss):
+            raise InputError(
+                "`loss` must be a keras.Loss, such as "
+                f"CategoricalCrossentropy(from_logits=True), not {loss!r}"
+            )
+        super().compile(optimizer, loss, **kwargs)
+
+    def terms(self, step: Step) -> tuple[Tensor, Tensor]:
+        """The weighted loss on the labels, and the weighted distillation loss."""
+        raise NotImplementedError
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        step = Step(ops.cast(x, "float32"), y, y_pred, sample_weight, self.loss, training)
+        label_loss, distillation_loss = self.terms(step)
+        self.label_loss.update_state(label_loss)
+        self.distillation_loss.update_state(distillation_loss)
+        return label_loss + distillation_loss
+
+    def save(self, *args: Any, **kwargs: Any) -> None:
+        """Saves the student alone."""
+        self.student.save(*args, **kwargs)
+
+
+def frozen(teacher: keras.Model, student: keras.Model) -> keras.Model:
+    """A fused copy that cannot train, so the caller's teacher is never touched."""
+    if teacher.output_shape != student.output_shape:
+        raise InputError(
+            f"the teacher gives {teacher.output_shape} and the student {student.output_shape}"
+        )
+    copy = fuse(teacher)
+    copy.trainable = False
+    return copy
+
+
+def at_size_of(model: keras.Model, images: Tensor) -> Tensor:
+    size = tuple(model.input_shape[1:3])
+    if None in size or size == tuple(images.shape[1:3]):
+        return images
+    return ops.image.resize(images, size, data_format="channels_last")

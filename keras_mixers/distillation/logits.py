@@ -1,0 +1,63 @@
+"""Distillation from a teacher's logits."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixers.distillation.distiller import Distiller, Step, at_size_of, frozen
+from keras_mixers.distillation.losses import dkd_terms, kd_loss
+from keras_mixers.layers.base import Tensor
+
+
+class KD(Distiller):
+    """`(1 − weight) · label loss + weight · T² · KL(teacher ‖ student)` (Hinton et al., 2015)."""
+
+    def __init__(
+        self,
+        student: keras.Model,
+        teacher: keras.Model,
+        temperature: float = 4.0,
+        weight: float = 0.9,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(student, **kwargs)
+        self.teacher = frozen(teacher, student)
+        self.temperature, self.weight = temperature, weight
+
+    def terms(self, step: Step) -> tuple[Tensor, Tensor]:
+        taught = self.teacher(at_size_of(self.teacher, step.images), training=False)
+        divergence = ops.mean(kd_loss(step.logits, taught, self.temperature))
+        return (1 - self.weight) * step.label_loss(step.logits), self.weight * divergence
+
+
+class DKD(Distiller):
+    """`label loss + weight · (α · TCKD + β · NCKD)` (Zhao et al., 2022).
+
+    The weight rises from zero over `warmup_steps`.
+    """
+
+    def __init__(
+        self,
+        student: keras.Model,
+        teacher: keras.Model,
+        temperature: float = 4.0,
+        weight: float = 1.0,
+        alpha: float = 1.0,
+        beta: float = 8.0,
+        warmup_steps: int = 200,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(student, **kwargs)
+        self.teacher = frozen(teacher, student)
+        self.temperature, self.weight, self.alpha, self.beta = temperature, weight, alpha, beta
+        self.warmup_steps = max(1, warmup_steps)
+        self.steps = self.add_weight((), "zeros", trainable=False, name="steps")
+
+    def terms(self, step: Step) -> tuple[Tensor, Tensor]:
+        if step.training:
+            self.steps.assign(ops.minimum(self.steps + 1, self.warmup_steps))
+        taught = self.teacher(at_size_of(self.teacher, step.images), training=False)
+        tckd, nckd = dkd_terms(step.logits, taught, step.targets, self.temperature)
+        weight = self.weight * (self.steps / self.warmup_steps)
+        return step.label_loss(step.logits), weight * ops.mean(self.alpha * tckd + self.beta * nckd)

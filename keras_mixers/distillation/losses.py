@@ -1,0 +1,65 @@
+"""The distillation losses, one value for each image. All stay in log space."""
+
+from keras import ops
+
+from keras_mixers.layers.base import Tensor
+
+EXCLUDED = -1e30
+
+
+def kd_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """T² · KL(teacher ‖ student), on logits."""
+    return temperature**2 * _divergence(student / temperature, teacher / temperature)
+
+
+def dkd_terms(
+    student: Tensor, teacher: Tensor, targets: Tensor, temperature: float
+) -> tuple[Tensor, Tensor]:
+    """TCKD, over {the true class, the rest}, and NCKD, among the rest; both times T².
+
+    A row of `targets` that mixes two classes gives each class's terms its share.
+    """
+    shares, classes = ops.top_k(targets, 2)
+    shares = shares / ops.sum(shares, -1, keepdims=True)
+    is_true = ops.equal(classes[..., None], ops.arange(student.shape[-1]))
+    binary, rests = [], []
+    for logits in student[:, None] / temperature, teacher[:, None] / temperature:
+        rest = ops.where(is_true, EXCLUDED, logits)
+        true = ops.sum(ops.where(is_true, logits, 0.0), -1)
+        binary.append(ops.stack([true, ops.logsumexp(rest, -1)], -1))
+        rests.append(rest)
+    tckd, nckd = (
+        temperature**2 * ops.sum(shares * _divergence(*pair), -1) for pair in (binary, rests)
+    )
+    return tckd, nckd
+
+
+def hierarchical_loss(student: Tensor, teacher: Tensor) -> Tensor:
+    """ReviewKD's mean squared error, at full size and pooled to 4, 2 and 1, weighted 1, ½, ¼, …"""
+    # Pooling is linear, so pool the difference.
+    difference = student - teacher
+    levels = [
+        difference,
+        *(_pooled(difference, n) for n in (4, 2, 1) if n < min(student.shape[1:3])),
+    ]
+    weights = [2.0**-level for level in range(len(levels))]
+    errors = (
+        weight * ops.mean(level * level, (1, 2, 3))
+        for weight, level in zip(weights, levels, strict=True)
+    )
+    return sum(errors) / sum(weights)
+
+
+def _divergence(student: Tensor, teacher: Tensor) -> Tensor:
+    log_student, log_teacher = ops.log_softmax(student), ops.log_softmax(teacher)
+    return ops.sum(ops.exp(log_teacher) * (log_teacher - log_student), -1)
+
+
+def _pooled(x: Tensor, size: int) -> Tensor:
+    """Adaptive average pooling: each bin covers every pixel that it touches."""
+    for axis in 1, 2:
+        side = x.shape[axis]
+        bins = [(i * side // size, -(-(i + 1) * side // size)) for i in range(size)]
+        parts = [x[:, start:end] if axis == 1 else x[:, :, start:end] for start, end in bins]
+        x = ops.stack([ops.mean(part, axis) for part in parts], axis)
+    return x

@@ -1,0 +1,81 @@
+"""ReviewKD: distillation from a teacher's stages."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixers.distillation.distiller import Distiller, Step, at_size_of, frozen
+from keras_mixers.distillation.losses import hierarchical_loss
+from keras_mixers.layers import ConvNorm
+from keras_mixers.layers.base import Tensor
+from keras_mixers.models.description import output_of, stages
+from tflite_export.errors import InputError
+
+MAX_WIDTH = 512
+
+
+class ReviewKD(Distiller):
+    """`label loss + weight · Σ hierarchical_loss` over stages and pooling (Chen et al., 2021).
+
+    Each of the student's levels is mixed with all the deeper ones before it meets the teacher's.
+    """
+
+    def __init__(
+        self, student: keras.Model, teacher: keras.Model, weight: float = 1.0, **kwargs: Any
+    ) -> None:
+        super().__init__(student, **kwargs)
+        self.weight = weight
+        teacher = frozen(teacher, student)
+        count = min(len(stages(student)), len(stages(teacher)))
+        self.teacher = keras.Model(teacher.input, _levels(teacher, count), trainable=False)
+        reviewed = _reviewed(
+            _levels(student, count), [level.shape[-1] for level in self.teacher.outputs]
+        )
+        self.student_with_levels = keras.Model(student.input, [student.output, *reviewed])
+
+    def call(self, images: Tensor, training: bool = False) -> Tensor:
+        """The loss is added here, where the student's levels are at hand."""
+        images = ops.cast(images, "float32")
+        logits, *levels = self.student_with_levels(images, training=training)
+        taught = self.teacher(at_size_of(self.teacher, images), training=False)
+        errors = [
+            hierarchical_loss(ops.cast(level, "float32"), _resized(target, level, "bilinear"))
+            for level, target in zip(levels, taught, strict=True)
+        ]
+        self.add_loss(self.weight * ops.mean(sum(errors)))
+        return logits
+
+    def terms(self, step: Step) -> tuple[Tensor, Tensor]:
+        return step.label_loss(step.logits), self.losses[0]
+
+
+def _levels(model: keras.Model, count: int) -> list[Tensor]:
+    """The pooled vector as a map of one pixel, then the last `count` stages, deepest first."""
+    if not count:
+        raise InputError("ReviewKD needs models with layers named stage1, stage2, … and pool")
+    pooled = keras.layers.Reshape((1, 1, -1))(output_of(model, "pool"))
+    return [pooled, *stages(model)[::-1][:count]]
+
+
+def _reviewed(levels: list[Tensor], widths: list[int]) -> list[Tensor]:
+    width, outputs, deeper = min(MAX_WIDTH, levels[0].shape[-1]), [], None
+    for level, teacher_width in zip(levels, widths, strict=True):
+        x = ConvNorm(width)(level)
+        if deeper is not None:
+            deeper = _resized(deeper, x, "nearest")
+            gates = ConvNorm(2, use_bias=True, norm=False, activation="sigmoid")(
+                ops.concatenate([x, deeper], -1)
+            )
+            x = x * gates[..., :1] + deeper * gates[..., 1:]
+        # On one pixel a 3×3 is its centre.
+        outputs.append(ConvNorm(teacher_width, 1 if deeper is None else 3)(x))
+        deeper = x
+    return outputs
+
+
+def _resized(x: Tensor, like: Tensor, interpolation: str) -> Tensor:
+    size = tuple(like.shape[1:3])
+    if tuple(x.shape[1:3]) == size:
+        return x
+    return ops.image.resize(x, size, interpolation, data_format="channels_last")

@@ -1,0 +1,45 @@
+"""Self-Competitive Distillation."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixers.distillation.distiller import Distiller, Step
+from keras_mixers.distillation.losses import kd_loss
+from keras_mixers.layers.base import Tensor
+
+
+class SCD(Distiller):
+    """Two copies see each batch, and the one with the lower loss on it teaches the other.
+
+    The loss is `½(L₁ + L₂) + weight · T² · KL(teacher ‖ student)`. `twin` defaults to a newly
+    initialised copy. Unless `detach` is set, the last term's gradient reaches the teacher too.
+    """
+
+    def __init__(
+        self,
+        student: keras.Model,
+        twin: keras.Model | None = None,
+        temperature: float = 2.0,
+        weight: float = 1.0,
+        detach: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(student, **kwargs)
+        self.twin = keras.models.clone_model(student) if twin is None else twin
+        self.temperature, self.weight, self.detach = temperature, weight, detach
+
+    @property
+    def students(self) -> list[keras.Model]:
+        return [self.student, self.twin]
+
+    def terms(self, step: Step) -> tuple[Tensor, Tensor]:
+        first, second = step.logits, self.twin(step.images, training=step.training)
+        first_loss, second_loss = step.label_loss(first), step.label_loss(second)
+        teacher = ops.where(first_loss <= second_loss, first, second)
+        student = ops.where(first_loss <= second_loss, second, first)
+        divergence = kd_loss(
+            student, ops.stop_gradient(teacher) if self.detach else teacher, self.temperature
+        )
+        return (first_loss + second_loss) / 2, self.weight * ops.mean(divergence)

@@ -1,0 +1,60 @@
+"""FasterNet T0 to M, and the frame that CFNet shares with it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import keras
+from pydantic import PositiveInt
+
+from keras_mixers.layers import ConvNorm, DropPath, Stem
+from keras_mixers.layers.base import Tensor
+from keras_mixers.models.variant import Variant, end_stage, stem_stride_for
+
+
+@dataclass(frozen=True, kw_only=True)
+class FasterNet(Variant):
+    width: PositiveInt
+    depths: tuple[PositiveInt, ...] = (1, 2, 8, 2)
+    head_width: PositiveInt = 1280
+    stem_stride: Literal[1, 2, 4] = 4
+    activation: str = "relu"
+
+    @property
+    def smallest_size(self) -> int:
+        return self.stem_stride * 2 ** (len(self.depths) - 1)
+
+    def fields_for_size(self, size: int) -> dict[str, Any]:
+        return {"stem_stride": stem_stride_for(size)}
+
+    def features(self, pixels: Tensor) -> Tensor:
+        x = Stem(self.width, max(3, self.stem_stride), self.stem_stride, name="stem")(pixels)
+        rates = self.drop_rates(self.depths)
+        for stage, depth in enumerate(self.depths):
+            if stage:
+                x = ConvNorm(self.width * 2**stage, 2, 2, name=f"stage{stage + 1}_down")(x)
+            for index in range(depth):
+                x = self.block(x, stage, index, next(rates))
+            x = end_stage(x, stage)
+        return x
+
+    def block(self, x: Tensor, stage: int, index: int, drop_path: float) -> Tensor:
+        """`x + MLP(a 3×3 on the first quarter of the channels, beside the rest)`."""
+        width = x.shape[-1]
+        part = ConvNorm(width // 4, 3, norm=False)(x[..., : width // 4])
+        y = keras.ops.concatenate([part, x[..., width // 4 :]], -1)
+        y = ConvNorm(width, norm=False)(ConvNorm(2 * width, activation=self.activation)(y))
+        return x + DropPath(drop_path)(y)
+
+    def head(self, pooled: Tensor) -> Tensor:
+        return keras.layers.Dense(self.head_width, self.activation, use_bias=False, name="head")(
+            pooled
+        )
+
+
+VARIANTS = {
+    "fasternet_t0": FasterNet(width=40, activation="gelu"),
+    "fasternet_t1": FasterNet(width=64, activation="gelu"),
+    "fasternet_t2": FasterNet(width=96),
+    "fasternet_s": FasterNet(width=128, depths=(1, 2, 13, 2)),
+    "fasternet_m": FasterNet(width=144, depths=(3, 4, 18, 3)),
+}

@@ -1,0 +1,64 @@
+"""timm's weights, from the Hugging Face hub, by name."""
+
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from keras_mixers.layers import ConvNorm, Stem
+from tflite_export.errors import InputError
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """Published weights, and how their images were resized."""
+
+    repository: str | None  # None where the family fetches its own
+    crop: float = 0.875
+    resample: str = "bicubic"
+
+
+def named(block: str, conv: str, norm: str = "") -> str:
+    """A layer's name that says where timm keeps its convolution and its BatchNorm."""
+    return "--".join([block, conv, norm]).replace(".", "-")
+
+
+def load_checkpoint(model: keras.Model, repository: str, with_classifier: bool) -> None:
+    tensors = _download(repository)
+    for layer in model.layers:
+        if "--" in layer.name:
+            block, *parts = (part.replace("-", ".") for part in layer.name.split("--"))
+            conv, norm = (f"{block}.{part}".lstrip(".") for part in parts)
+            _load_conv(layer.conv if isinstance(layer, Stem) else layer, tensors, conv, norm)
+    if with_classifier:
+        name = "fc" if "fc.weight" in tensors else "classifier"
+        model.get_layer("logits").set_weights(
+            [tensors[f"{name}.weight"].T, tensors[f"{name}.bias"]]
+        )
+
+
+def _load_conv(layer: ConvNorm, tensors: dict[str, np.ndarray], conv: str, norm: str) -> None:
+    layer.kernel.assign(tensors[f"{conv}.weight"].transpose(2, 3, 1, 0))
+    if layer.bias is not None:
+        layer.bias.assign(tensors[f"{conv}.bias"])
+    if layer.norm is not None:
+        names = "weight", "bias", "running_mean", "running_var"
+        layer.norm.set_weights([tensors[f"{norm}.{name}"] for name in names])
+
+
+def _download(repository: str) -> dict[str, np.ndarray]:
+    from huggingface_hub import hf_hub_download
+    from safetensors.numpy import load_file
+
+    try:
+        return load_file(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # the hub, its HTTP client and safetensors each have their own
+        raise unavailable(f"{repository} from huggingface.co", error) from None
+
+
+def unavailable(what: str, error: Exception) -> InputError:
+    cause = str(error).strip().partition("\n")[0]
+    return InputError(
+        f"cannot get the weights of {what}: {cause}\n"
+        "Check the connection, or start from scratch with --no-pretrained"
+    )

@@ -1,0 +1,46 @@
+"""Training a quantised graph to answer as the float one does."""
+
+import logging
+from collections.abc import Iterator
+
+import keras
+import numpy as np
+
+from keras_mixers.data.batches import Batches
+from keras_mixers.layers.convolve import wants_xla
+from keras_mixers.quantization.operations import OPERATIONS
+from keras_mixers.quantization.simulation import Simulation
+from tflite_export.gate import dim, low_contrast
+from tflite_export.graph import Op
+from tflite_export.quantize import Plan
+from tflite_export.runner import Network
+
+log = logging.getLogger(__name__)
+
+STEPS = 200
+BATCH = 16
+LEARNING_RATE = 0.02
+
+
+def fine_tune(plan: Plan, batches: Batches, steps: int = STEPS) -> Plan | None:
+    """A plan with learned weights and ranges, or None if an operation cannot be trained.
+
+    The targets are the float graph's own logits, so the file keeps to the model that was saved.
+    """
+    if not all(plan.graph.kind(operator) in OPERATIONS for operator in plan.graph.operators):
+        return None
+    log.info("Fine-tuning with int8 rounding for %d steps", steps)
+    simulation = Simulation(plan)
+    rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE, steps)
+    xla = wants_xla(bool(plan.graph.of_kind(Op.DEPTHWISE_CONV_2D)))
+    simulation.compile(keras.optimizers.Adam(rate), "mse", jit_compile=xla)
+    examples = _examples(Network(bytes(plan.graph)), batches)
+    simulation.fit(examples, steps_per_epoch=steps, shuffle=False, verbose=0)
+    return simulation.learned()
+
+
+def _examples(network: Network, batches: Batches) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for batch, _ in batches.stream():
+        images = batch[:BATCH]
+        images[0], images[1] = dim(images[0]), low_contrast(images[1])
+        yield images, np.stack([network.run(image) for image in images])

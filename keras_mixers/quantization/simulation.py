@@ -1,0 +1,100 @@
+"""A converted graph as a Keras model that rounds wherever the int8 file will."""
+
+from dataclasses import replace
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_mixers.layers.base import Tensor
+from keras_mixers.layers.kernel import float64
+from keras_mixers.quantization import operations
+from tflite_export.graph import Graph
+from tflite_export.quantize import Plan
+
+# One learning rate serves every variable, so each is counted in its own unit:
+# weights and biases in quantisation steps, and ranges in this much of their logarithm.
+RANGE_UNIT = 0.1
+
+
+class Simulation(keras.Model):
+    """Learns a change to each kernel, bias and range of a `Plan`."""
+
+    def __init__(self, plan: Plan, **kwargs: Any) -> None:
+        super().__init__(dtype="float32", **kwargs)
+        self.plan = plan = replace(plan, graph=plan.corrected_graph())
+        graph, ranges = plan.graph, plan.bounded_ranges()
+        tensors = [*plan.rounded_tensors() - {graph.input}]
+        self.rows = {tensor: row for row, tensor in enumerate(sorted(tensors))}
+        self.start = np.array([ranges[tensor] for tensor in self.rows], np.float32)
+        self.stretch = self.add_weight(self.start.shape, "zeros")
+        # Keyed by the operation's position and the input's, since operations can share a constant.
+        self.units: dict[str, np.ndarray] = {}
+        self.changes: dict[str, keras.Variable] = {}
+        for index, operator in enumerate(graph.operators):
+            if graph.has_kernel(operator) and plan.is_int8(operator):
+                self._track(index, 1, graph.channel_maxima(operator) / 127 + 1e-12)
+                if graph.bias(operator) is not None:
+                    self._track(index, 2, np.ptp(ranges[operator.outputs[0]]) / 255)
+        self.built = True
+
+    def _track(self, index: int, position: int, unit: Any) -> None:
+        graph = self.plan.graph
+        shape = graph.tensors[graph.operators[index].inputs[position]].shape
+        self.units[f"{index},{position}"] = np.asarray(unit, np.float32)
+        self.changes[f"{index},{position}"] = self.add_weight([*map(int, shape)], "zeros")
+
+    def bounds(self) -> Tensor:
+        return ops.multiply(self.start, ops.exp(RANGE_UNIT * self.stretch))
+
+    def call(self, pixels: Tensor) -> Tensor:
+        graph, bounds = self.plan.graph, self.bounds()
+        values = {graph.input: ops.cast(pixels, "float32")}
+        for index, operator in enumerate(graph.operators):
+            inputs = [
+                values[tensor] if tensor in values else self._constant(index, position)
+                for position, tensor in enumerate(map(int, operator.inputs))
+                if tensor >= 0
+            ]
+            output, x = (
+                int(operator.outputs[0]),
+                operations.run(graph.kind(operator), operator.builtinOptions, inputs),
+            )
+            if output in self.rows:
+                x = _in_256_steps(x, bounds[self.rows[output], 0], bounds[self.rows[output], 1])
+            values[output] = x
+        return values[graph.output]
+
+    def _constant(self, index: int, position: int) -> Any:
+        graph, key = self.plan.graph, f"{index},{position}"
+        original = graph.values(graph.operators[index].inputs[position])
+        if original.dtype != np.float32:
+            return original.tolist()
+        if key not in self.changes:
+            return ops.convert_to_tensor(original.copy())
+        steps = ops.add(original / self.units[key], self.changes[key])
+        if position == 1:
+            steps = _rounded(ops.clip(steps, -127, 127))
+        return ops.multiply(steps, self.units[key])
+
+    def learned(self) -> Plan:
+        """A new plan, whose graph holds the trained weights."""
+        graph = Graph(bytes(self.plan.graph))
+        for key in self.changes:
+            index, position = map(int, key.split(","))
+            graph.set_constant(
+                graph.operators[index], position, float64(self._constant(index, position))
+            )
+        ranges = dict(zip(self.rows, map(tuple, float64(self.bounds()).tolist()), strict=True))
+        return replace(self.plan, graph=graph, ranges=self.plan.ranges | ranges)
+
+
+def _rounded(x: Tensor) -> Tensor:
+    """Rounds, with the gradient of the identity."""
+    return x + ops.stop_gradient(ops.round(x) - x)
+
+
+def _in_256_steps(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    step = (high - low) / 255
+    return _rounded(ops.minimum(ops.maximum(x, low), high) / step) * step

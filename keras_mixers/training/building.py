@@ -1,0 +1,30 @@
+"""A recipe's model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import keras
+
+from keras_mixers.models.registry import build, find_variant
+from keras_mixers.recipe import Recipe
+
+
+def build_for(recipe: Recipe, classes: Sequence[str]) -> keras.Model:
+    """At its starting weights, which follow from the seed."""
+    fields = find_variant(recipe.model).fields_for_size(recipe.size)
+    fields |= {"drop_path": recipe.drop_path} | recipe.variant
+    weights = recipe.weights or ("imagenet" if recipe.pretrained else None)
+    keras.utils.set_random_seed(recipe.seed)
+    with _policy(recipe.mixed_precision or "float32"):
+        shape = (recipe.size, recipe.size, 3)
+        return build(recipe.model, None, shape, True, weights, classes, recipe.crop, **fields)
+
+
+@contextmanager
+def _policy(name: str) -> Iterator[None]:
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(name)
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(previous)

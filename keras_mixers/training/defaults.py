@@ -1,0 +1,58 @@
+"""The settings that the user left open, chosen from the model and the data."""
+
+import math
+import statistics
+from typing import Any
+
+from keras_mixers.data.dataset import Dataset, Split
+from keras_mixers.models.registry import find_variant
+from keras_mixers.recipe import Recipe
+from tflite_export.runner import open_image
+
+LARGEST_SIZE = 224
+FEWEST_STEPS = 300
+TEACHERS_SHARE = 1 / 3
+
+FROM_SCRATCH: dict[str, Any] = {"epochs": 30, "size": 32}
+FINE_TUNING: dict[str, Any] = {"epochs": 10, "size": 128, "learning_rate": 1.5e-4}
+
+
+def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
+    settings = dataset.settings | options
+    if "minutes" in options:
+        settings["epochs"] = None
+    asked, train = Recipe.of(settings), dataset.splits["train"]
+    if asked.pretrained is None:
+        settings["pretrained"] = bool(asked.weights or find_variant(asked.model).checkpoint)
+    chosen = dict(FROM_SCRATCH if Recipe.of(settings).from_scratch else FINE_TUNING)
+    size = asked.size if "size" in settings else max(chosen["size"], _photo_size(train))
+    steps = max(1, len(train) // asked.batch_size)
+    chosen |= {"size": size, "epochs": max(chosen["epochs"], math.ceil(FEWEST_STEPS / steps))}
+    if size <= 64:
+        chosen["min_area"] = 0.6  # a smaller crop of so few pixels often misses the object
+    if asked.teacher:
+        chosen["distill"] = "kd"
+    return Recipe.of(chosen | settings)
+
+
+def for_teacher(recipe: Recipe) -> Recipe:
+    """How a teacher given by name is fitted: with the student's augmentation, but briefly."""
+    assert recipe.teacher
+    pretrained = find_variant(recipe.teacher).checkpoint is not None
+    chosen = FINE_TUNING if pretrained else FROM_SCRATCH
+    own = {
+        "model": recipe.teacher,
+        "pretrained": pretrained,
+        "size": max(recipe.size, chosen["size"]) if pretrained else recipe.size,
+        "epochs": recipe.epochs and math.ceil(recipe.epochs * TEACHERS_SHARE),
+        "minutes": recipe.minutes and recipe.minutes * TEACHERS_SHARE,
+    }
+    students = {"weights", "variant", "teacher", "distill", "distill_options", "learning_rate"}
+    return Recipe.of(chosen | recipe.model_dump(exclude=students) | own)
+
+
+def _photo_size(split: Split) -> int:
+    """224, unless most photos are smaller: enlarging them costs time and adds nothing."""
+    sample = split.sources[:: math.ceil(len(split) / 25)]
+    side = statistics.median_low(min(open_image(source, LARGEST_SIZE).size) for source in sample)
+    return min(LARGEST_SIZE, round(side / 32) * 32)

@@ -1,0 +1,94 @@
+from dataclasses import replace
+
+import keras
+import numpy as np
+import pytest
+
+from keras_mixers import fuse
+from keras_mixers.quantization.fine_tuning import fine_tune
+from keras_mixers.quantization.simulation import Simulation
+from tests.helpers import TINY, array, lifelike, pictures
+from tflite_export import convert
+from tflite_export.equalize import equalize_channels
+from tflite_export.graph import Graph
+from tflite_export.quantize import Plan, to_int8
+from tflite_export.ranges import Calibration
+from tflite_export.runner import Network
+from tflite_export.tracing import tracing
+
+IMAGES, LABELS = pictures(48, 32)
+MODELS = {
+    "cfnet_a": TINY,
+    "efficientmixer_mobile": {"widths": [16], "depths": [1]},
+    "efficientnet_2_5m": {"multiplier": 0.2},
+    "fasternet_t0": TINY,
+    "resnet18": {"depths": [1]},
+}
+
+
+def outputs(flatbuffer):
+    network = Network(flatbuffer)
+    return np.stack([network.run(image) for image in IMAGES])
+
+
+def traced(model):
+    with tracing(fuse(model)) as result:
+        return Graph(result())
+
+
+def plan_for(graph):
+    seen = Calibration(graph, list(IMAGES))
+    return Plan(graph, seen.ranges(), seen.means, ("group_norm",))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_equalised_and_simulated_graphs_compute_the_same_function(name):
+    model = lifelike(name, IMAGES, LABELS, **MODELS[name])
+    graph, expected = traced(model), array(model(IMAGES))
+    equalize_channels(graph, IMAGES)
+    np.testing.assert_allclose(outputs(bytes(graph)), expected, atol=1e-3 * np.ptp(expected))
+    plan = plan_for(graph)
+    simulation = Simulation(plan.with_float(graph.activations()))
+    np.testing.assert_allclose(array(simulation(IMAGES)), expected, atol=1e-3 * np.ptp(expected))
+
+
+@pytest.mark.backends
+def test_fine_tuning_learns_ranges_that_reach_the_file():
+    class Batches:
+        def stream(self):
+            random = np.random.default_rng(0)
+            while True:
+                yield IMAGES[random.permutation(48)], None
+
+    plan = plan_for(traced(lifelike("fasternet_t0", IMAGES, LABELS, **TINY)))
+    # Ranges that are far too narrow, which only training can put right.
+    narrow = {
+        t: (low / 1.7, high / 1.7)
+        for t, (low, high) in plan.ranges.items()
+        if t != plan.graph.input
+    }
+    bad = replace(plan, ranges=plan.ranges | narrow)
+    tuned, expected = fine_tune(bad, Batches(), steps=300), outputs(bytes(plan.graph))
+    before, after = (np.abs(outputs(to_int8(each)) - expected).mean() for each in (bad, tuned))
+    assert after < before / 1.5
+    step = Network(to_int8(tuned)).output["quantization"][0]
+    assert step == pytest.approx(np.ptp(tuned.ranges[plan.graph.output]) / 255, rel=1e-3)
+    assert step > 1.1 * np.ptp(bad.ranges[plan.graph.output]) / 255
+
+
+def uneven_model(activation):
+    """It averages each colour, beside a fourth channel that is a thousand times louder."""
+    convs = [keras.layers.Conv2D(4, 1, activation=activation), keras.layers.Conv2D(3, 1)]
+    rest = [keras.layers.GlobalAveragePooling2D(), *(keras.layers.Dense(3) for _ in range(3))]
+    model = keras.Sequential([keras.Input((32, 32, 3)), *convs, *rest])
+    convs[0].set_weights([np.c_[np.eye(3)[::-1], [1000] * 3][None, None], np.zeros(4)])
+    convs[1].set_weights([np.eye(4, 3)[None, None] / 10, np.zeros(3)])
+    for dense in rest[1:]:
+        dense.set_weights([np.eye(3) - 0.2, np.ones(3)])
+    return model
+
+
+def test_a_collapse_is_repaired_and_reported(tmp_path):
+    report = convert(uneven_model("gelu"), tmp_path / "m.tflite", "int8", IMAGES, (IMAGES, LABELS))
+    assert report["gate"]["validation"]["accuracy"] == 1
+    assert "float32" in report["repairs"][-1] or "ranges" in report["repairs"][-1]
