@@ -34,6 +34,9 @@ class Recipe(BaseModel):
     )
     distill_options: dict[str, float] = Field({}, description='as JSON: {"temperature": 2}')
 
+    frozen_stages: int = Field(
+        0, ge=0, description="first stages left as they are; 2 if pretrained"
+    )
     batch_size: int = Field(32, ge=2, description="images in a step")
     learning_rate: float = Field(1e-3, gt=0, description="AdamW's peak rate")
     final_learning_rate: float = Field(1e-6, ge=0, description="where the cosine ends")

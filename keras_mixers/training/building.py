@@ -7,6 +7,7 @@ import keras
 
 from keras_mixers.models.registry import build, find_variant
 from keras_mixers.recipe import Recipe
+from tflite_export.errors import InputError
 
 
 def build_for(recipe: Recipe, classes: Sequence[str]) -> keras.Model:
@@ -17,7 +18,18 @@ def build_for(recipe: Recipe, classes: Sequence[str]) -> keras.Model:
     keras.utils.set_random_seed(recipe.seed)
     with _policy(recipe.mixed_precision or "float32"):
         shape = (recipe.size, recipe.size, 3)
-        return build(recipe.model, None, shape, True, weights, classes, recipe.crop, **fields)
+        model = build(recipe.model, None, shape, True, weights, classes, recipe.crop, **fields)
+    if recipe.frozen_stages:
+        _freeze_through(model, f"stage{recipe.frozen_stages}")
+    return model
+
+
+def _freeze_through(model: keras.Model, last: str) -> None:
+    names = [layer.name for layer in model.layers]
+    if last not in names:
+        raise InputError(f"`frozen_stages`: {model.name} has no {last}")
+    for layer in model.layers[: names.index(last)]:
+        layer.trainable = False
 
 
 @contextmanager

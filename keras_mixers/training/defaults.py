@@ -14,7 +14,7 @@ FEWEST_STEPS = 300
 TEACHERS_SHARE = 1 / 3
 
 FROM_SCRATCH: dict[str, Any] = {"epochs": 30, "size": 32}
-FINE_TUNING: dict[str, Any] = {"epochs": 10, "size": 128, "learning_rate": 1.5e-4}
+FINE_TUNING: dict[str, Any] = {"epochs": 10, "size": 128, "learning_rate": 3e-4, "frozen_stages": 2}
 
 
 def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
@@ -47,7 +47,7 @@ def for_teacher(recipe: Recipe) -> Recipe:
         "epochs": recipe.epochs and math.ceil(recipe.epochs * TEACHERS_SHARE),
         "minutes": recipe.minutes and recipe.minutes * TEACHERS_SHARE,
     }
-    students = {"weights", "variant", "teacher", "distill", "distill_options", "learning_rate"}
+    students = {"weights", "variant", "teacher", "distill", "distill_options", *FINE_TUNING}
     return Recipe.of(chosen | recipe.model_dump(exclude=students) | own)
 
 

@@ -50,8 +50,9 @@ def carry_out(
             f"{len(data.train)} training and {len(data.validation)} validation images"
         )
         state = fit(learner, recipe, data, run.checkpoint, started)
-        # What users load has no optimiser, and is in float32.
-        trained = build_for(recipe.model_copy(update={"mixed_precision": None}), data.classes)
+        # What users load is in float32, with no optimiser and nothing frozen.
+        plain = recipe.model_copy(update={"mixed_precision": None, "frozen_stages": 0})
+        trained = build_for(plain, data.classes)
         trained.set_weights(model.get_weights())
         with replacing(run.keras_file) as draft:
             trained.save(draft)
