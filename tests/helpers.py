@@ -9,6 +9,7 @@ from PIL import Image
 from keras_mixers import build
 from keras_mixers.models.scramble import scramble
 from keras_mixers.training.norms import refresh_statistics
+from tflite_export.gate import with_hard_copies
 
 COLOURS = {"blue & <b>bold": (40, 60, 200), "grün": (50, 180, 60), "赤": (210, 50, 40)}
 FAMILIES = [
@@ -16,7 +17,7 @@ FAMILIES = [
     "efficientmixer_mobile",
     "mobilenetv2",
     "mobilenetv4_conv_small",
-    "efficientnet_2_5m",
+    "efficientnet_b0",
     "resnet18",
     "fasternet_t0",
     "repvgg_a0",
@@ -62,7 +63,11 @@ def lifelike(name, images, labels, **fields):
     keras.utils.set_random_seed(0)
     model = build(name, labels=[*COLOURS], input_shape=images.shape[1:], **fields)
     scramble(model)
-    refresh_statistics(model, [images])
+    # A deep random network is chaotic, unless its activations are mostly in their linear part.
+    for weight in model.weights:
+        if weight.name in ("gamma", "beta"):
+            weight.assign(weight / 2 + (weight.name == "beta"))
+    refresh_statistics(model, [np.stack(with_hard_copies(images))])
     last = model.layers[-1]
     features = array(keras.Model(model.input, last.input)(images.astype("float32")))
     centres = (
@@ -75,4 +80,6 @@ def lifelike(name, images, labels, **fields):
 
 def python(*arguments, **environment):
     command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+    # TensorFlow sets this when it is imported, and a user's shell would not have it.
+    inherited = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
+    return subprocess.run(command, capture_output=True, text=True, env=inherited | environment)

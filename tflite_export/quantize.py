@@ -11,6 +11,7 @@ import numpy as np
 from ai_edge_quantizer import Quantizer, qtyping
 from ai_edge_quantizer.algorithm_manager import AlgorithmName
 
+from tflite_export.errors import ExportError
 from tflite_export.graph import Graph, Op
 from tflite_export.ranges import Ranges
 
@@ -18,7 +19,7 @@ Name = qtyping.TFLOperationName
 
 # XNNPACK takes these in float32 only. Between two int8 tensors it turns an activation into a table
 # of 256 values, so GELU is exact and costs what an int8 operation would.
-FLOAT_KINDS = Op.GELU, Op.HARD_SWISH, Op.RSQRT, Op.SOFTMAX, Op.SQUARED_DIFFERENCE
+FLOAT_KINDS = Op.BATCH_MATMUL, Op.GELU, Op.HARD_SWISH, Op.RSQRT, Op.SOFTMAX, Op.SQUARED_DIFFERENCE
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Plan:
 
 def to_int8(plan: Plan) -> bytes:
     graph, ranges = plan.corrected_graph(), plan.bounded_ranges()
+    _balance_sums(graph, ranges)
     # The quantiser tells tensors by name. The converter's are long, and need not be unique.
     for index, tensor in enumerate(graph.tensors):
         tensor.name = f"t{index}".encode()
@@ -84,13 +86,10 @@ def to_int8(plan: Plan) -> bytes:
     quantizer.update_quantization_recipe(
         "/float", Name.ALL_SUPPORTED, algorithm_key=AlgorithmName.NO_QUANTIZE
     )
-    bounds = {
-        graph.name(tensor): {
-            "min": np.array(low, np.float32, ndmin=1),
-            "max": np.array(high, np.float32, ndmin=1),
-        }
-        for tensor, (low, high) in (ranges | _weight_ranges(graph, ranges)).items()
-    }
+    bounds = {}
+    for tensor, pair in (ranges | _weight_ranges(graph, ranges)).items():
+        low, high = (np.array(v, np.float32, ndmin=len(graph.tensors[tensor].shape)) for v in pair)
+        bounds[graph.name(tensor)] = {"min": low, "max": high}
     return _run(quantizer, bounds)
 
 
@@ -101,6 +100,23 @@ def to_float16(graph: Graph) -> bytes:
         ".*", Name.ALL_SUPPORTED, 16, algorithm_key=AlgorithmName.FLOAT_CASTING
     )
     return _run(quantizer, None)
+
+
+def _balance_sums(graph: Graph, ranges: Ranges) -> None:
+    """XNNPACK takes a sum only if each term's scale is from 1/1024 to 256 times the result's."""
+    sums = [op for op in graph.of_kind(Op.ADD, Op.SUB) if op.outputs[0] in ranges]
+
+    def widen(tensor: int, least: float) -> float:
+        values = ranges[tensor] if tensor in ranges else graph.values(tensor)
+        low = float(np.min(values, initial=0))
+        ranges[tensor] = low, float(np.max(values, initial=max(low + least, 0)))
+        return ranges[tensor][1] - low
+
+    for op in sums:
+        widen(int(op.outputs[0]), max(widen(int(term), 0) for term in op.inputs) / 128)
+    for op in reversed(sums):
+        for term in op.inputs:
+            widen(int(term), np.ptp(ranges[op.outputs[0]]) / 512)
 
 
 def _weight_ranges(graph: Graph, ranges: Ranges) -> dict[int, Any]:
@@ -124,6 +140,11 @@ def _weight_ranges(graph: Graph, ranges: Ranges) -> dict[int, Any]:
 
 
 def _run(quantizer: Quantizer, bounds: dict[str, Any] | None) -> bytes:
-    with contextlib.redirect_stderr(io.StringIO()):  # one progress bar has no switch
-        result = quantizer.quantize(bounds, enable_progress_bar=False, enable_progress_report=False)
+    try:
+        with contextlib.redirect_stderr(io.StringIO()):  # one progress bar has no switch
+            result = quantizer.quantize(
+                bounds, enable_progress_bar=False, enable_progress_report=False
+            )
+    except (ValueError, RuntimeError) as error:
+        raise ExportError(f"the quantiser failed: {error}") from error
     return bytes(result.quantized_model)

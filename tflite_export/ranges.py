@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
+from tflite_export.errors import ExportError
 from tflite_export.graph import Graph, Op
 from tflite_export.runner import cores, quiet
 
@@ -51,6 +52,8 @@ class Calibration:
                 if tensor in read:
                     mean = value.reshape(-1, value.shape[-1]).mean(0)
                     self.means[tensor] = self.means.get(tensor, 0) + mean / len(images)
+        if not np.isfinite(extremes).all():
+            raise ExportError("the model overflows or gives NaN on the calibration images")
         limits = np.array([_useful(graph, tensor) for tensor in self.tensors])
         self.lows, self.highs = np.clip(
             np.transpose(extremes).reshape(2, len(images), -1), *limits.T

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_mixers.fusion import fuse
-from keras_mixers.layers.base import Tensor
+from keras_mixers.layers.base import Shape, Tensor
 from tflite_export.errors import InputError
 
 
@@ -99,8 +99,9 @@ def frozen(teacher: keras.Model, student: keras.Model) -> keras.Model:
     return copy
 
 
-def at_size_of(model: keras.Model, images: Tensor) -> Tensor:
-    size = tuple(model.input_shape[1:3])
-    if None in size or size == tuple(images.shape[1:3]):
-        return images
-    return ops.image.resize(images, size, data_format="channels_last")
+def resized(x: Tensor, shape: Shape) -> Tensor:
+    """To the height and width of `shape`, if it has any."""
+    size = tuple(shape[1:3])
+    if None in size or size == tuple(x.shape[1:3]):
+        return x
+    return ops.image.resize(x, size, data_format="channels_last")

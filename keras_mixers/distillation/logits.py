@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixers.distillation.distiller import Distiller, Step, at_size_of, frozen
+from keras_mixers.distillation.distiller import Distiller, Step, frozen, resized
 from keras_mixers.distillation.losses import dkd_terms, kd_loss
 from keras_mixers.layers.base import Tensor
 
@@ -26,7 +26,7 @@ class KD(Distiller):
         self.temperature, self.weight = temperature, weight
 
     def terms(self, step: Step) -> tuple[Tensor, Tensor]:
-        taught = self.teacher(at_size_of(self.teacher, step.images), training=False)
+        taught = self.teacher(resized(step.images, self.teacher.input_shape), training=False)
         divergence = ops.mean(kd_loss(step.logits, taught, self.temperature))
         return (1 - self.weight) * step.label_loss(step.logits), self.weight * divergence
 
@@ -57,7 +57,7 @@ class DKD(Distiller):
     def terms(self, step: Step) -> tuple[Tensor, Tensor]:
         if step.training:
             self.steps.assign(ops.minimum(self.steps + 1, self.warmup_steps))
-        taught = self.teacher(at_size_of(self.teacher, step.images), training=False)
+        taught = self.teacher(resized(step.images, self.teacher.input_shape), training=False)
         tckd, nckd = dkd_terms(step.logits, taught, step.targets, self.temperature)
         weight = self.weight * (self.steps / self.warmup_steps)
         return step.label_loss(step.logits), weight * ops.mean(self.alpha * tckd + self.beta * nckd)

@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixers.distillation.distiller import Distiller, Step, at_size_of, frozen
+from keras_mixers.distillation.distiller import Distiller, Step, frozen, resized
 from keras_mixers.distillation.losses import hierarchical_loss
 from keras_mixers.layers import ConvNorm
 from keras_mixers.layers.base import Tensor
@@ -38,9 +38,9 @@ class ReviewKD(Distiller):
         """The loss is added here, where the student's levels are at hand."""
         images = ops.cast(images, "float32")
         logits, *levels = self.student_with_levels(images, training=training)
-        taught = self.teacher(at_size_of(self.teacher, images), training=False)
+        taught = self.teacher(resized(images, self.teacher.input_shape), training=False)
         errors = [
-            hierarchical_loss(ops.cast(level, "float32"), _resized(target, level, "bilinear"))
+            hierarchical_loss(ops.cast(level, "float32"), resized(target, level.shape))
             for level, target in zip(levels, taught, strict=True)
         ]
         self.add_loss(self.weight * ops.mean(sum(errors)))
@@ -63,7 +63,7 @@ def _reviewed(levels: list[Tensor], widths: list[int]) -> list[Tensor]:
     for level, teacher_width in zip(levels, widths, strict=True):
         x = ConvNorm(width)(level)
         if deeper is not None:
-            deeper = _resized(deeper, x, "nearest")
+            deeper = _nearest(deeper, x)
             gates = ConvNorm(2, use_bias=True, norm=False, activation="sigmoid")(
                 ops.concatenate([x, deeper], -1)
             )
@@ -74,8 +74,10 @@ def _reviewed(levels: list[Tensor], widths: list[int]) -> list[Tensor]:
     return outputs
 
 
-def _resized(x: Tensor, like: Tensor, interpolation: str) -> Tensor:
-    size = tuple(like.shape[1:3])
-    if tuple(x.shape[1:3]) == size:
-        return x
-    return ops.image.resize(x, size, interpolation, data_format="channels_last")
+def _nearest(x: Tensor, like: Tensor) -> Tensor:
+    """By indexing, because XLA has no gradient for TensorFlow's own nearest-neighbour resize."""
+    for axis in 1, 2:
+        x = ops.take(
+            x, [i * x.shape[axis] // like.shape[axis] for i in range(like.shape[axis])], axis
+        )
+    return x

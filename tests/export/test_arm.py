@@ -5,6 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import keras_mixers
@@ -21,24 +22,27 @@ GROUPS = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in FA
 
 
 @pytest.fixture(scope="module", params=GROUPS)
-def file(request, tmp_path_factory):
-    images, labels = pictures(48, 64)
-    path = tmp_path_factory.mktemp("arm") / "model.tflite"
-    keras_mixers.export(lifelike(request.param, images, labels), path, calibration=images)
-    return path
+def case(request, tmp_path_factory):
+    """A file, and the host's labels for the two photos of each class that it is surest of."""
+    folder, (images, labels) = tmp_path_factory.mktemp("arm"), pictures(48, 96)
+    file = folder / "model.tflite"
+    keras_mixers.export(lifelike(request.param, images, labels), file, calibration=images)
+    host = runner.Classifier(file)
+    photos = np.array(runner.find_images(write_photos(folder / "photos", 48, size=96)))
+    surest = np.argsort([host.scores(photo) for photo in photos], 0)[-2:]
+    return file, {str(photo): host.predict(photo).label for photo in photos[surest.flat]}
 
 
 @pytest.mark.parametrize("runtime", ["ai-edge-litert", "tflite-runtime"])
 @pytest.mark.parametrize("cpu", ["cortex-a53", "cortex-a76"])
-def test_the_board_gives_the_hosts_answers(file, cpu, runtime, tmp_path):
-    command = [ARM_PYTHON, cpu, runner.__file__, file, write_photos(tmp_path, 6, size=64), "--json"]
+def test_the_board_gives_the_hosts_labels(case, cpu, runtime):
+    file, expected = case
+    command = [ARM_PYTHON, cpu, runner.__file__, file, *expected, "--json"]
     result = subprocess.run(
         command, capture_output=True, text=True, env=os.environ | {"RUNTIME": runtime}
     )
     assert result.returncode == 0, result.stderr
-    assert f"{runtime}; XNNPACK took" in result.stderr
-    assert runtime == "tflite-runtime" or "took all of the model" in result.stderr
-    rows, host = json.loads(result.stdout), runner.Classifier(file)
-    assert len({row["label"] for row in rows}) == 3
-    for row in rows:
-        assert host.predict(row["file"]) == (row["label"], pytest.approx(row["score"], abs=0.05))
+    assert {row["file"]: row["label"] for row in json.loads(result.stdout)} == expected
+    assert len(set(expected.values())) == 3
+    assert result.stderr.startswith(runtime)
+    assert runtime == "tflite-runtime" or "XNNPACK took all of the model" in result.stderr

@@ -10,7 +10,13 @@ from tflite_export import InputError
 IMAGE = pictures(1, 224)[0].astype("float32")
 
 # The logits of classes 0, 250, 500 and 750 on IMAGE, from timm 1.0.32.
-TIMM = {}
+TIMM = {
+    "mobilenetv2": [-1.2866, -1.4323, -1.834, 3.3471],
+    "mobilenetv4_conv_small": [-21.4014, -21.3856, -21.9546, -19.4882],
+    "efficientnet_b0": [-1.874, -0.5024, 0.8153, 2.0623],
+    "resnet18": [-13.2816, -11.6138, -12.762, -8.389],
+    "resnet50": [-10.3591, -7.6292, -9.0022, -7.0854],
+}
 
 
 @pytest.mark.hub
