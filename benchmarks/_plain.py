@@ -1,5 +1,7 @@
 """The papers' models in plain Keras layers, as one would write them from the papers."""
 
+from functools import partial
+
 import keras
 from keras import layers, ops
 
@@ -16,7 +18,7 @@ def norm(x):
 
 
 class GroupNorm(keras.Layer):
-    """One group, on 4-D tensors. Keras' own layer reshapes to 5-D, which converts worse."""
+    """One group, on 4-D tensors: what an expert would write in place of Keras' own layer."""
 
     def build(self, shape):
         self.gamma = self.add_weight(shape[-1:], "ones", name="gamma")
@@ -37,9 +39,17 @@ def cmu(rich, full):
     return first * rich + second * full
 
 
-def cfnet_block(x, use_cmu):
+def keras_groups(x):
+    return ops.split(layers.GroupNormalization(2, epsilon=1e-5)(x), 2, -1)
+
+
+def hand_written_groups(x):
+    return [GroupNorm()(group) for group in ops.split(x, 2, -1)]
+
+
+def cfnet_block(x, use_cmu, groups):
     width = x.shape[-1]
-    focus, rest = (GroupNorm()(group) for group in ops.split(conv(x, width // 2), 2, -1))
+    focus, rest = groups(conv(x, width // 2))
     rich = norm(conv(focus, width // 4, 3)) + norm(conv(focus, width // 4)) + norm(focus)
     y = (
         cmu(rich, ops.concatenate([focus, rest], -1))
@@ -49,14 +59,14 @@ def cfnet_block(x, use_cmu):
     return x + conv(ops.relu(norm(conv(conv(y, width), 2 * width))), width)
 
 
-def cfnet_a(pixels):
+def cfnet_a(pixels, groups=keras_groups):
     variant, x, position = find_variant("cfnet_a"), layers.Rescaling(1 / 64, -2)(pixels), 0
     for stage, depth in enumerate(variant.depths):
         stride = 2 if stage else 4
         x = norm(conv(x, variant.width * 2**stage, stride, stride))
         for block in range(1, depth + 1):
             position += 1
-            x = cfnet_block(x, block == depth or position % 4 == 0)
+            x = cfnet_block(x, block == depth or position % 4 == 0, groups)
     x = layers.Dense(variant.head_width, "relu", use_bias=False)(layers.GlobalAveragePooling2D()(x))
     return layers.Dense(1000)(x)
 
@@ -96,7 +106,9 @@ def mobilenetv2(pixels):
     ).output
 
 
-def plain(name, size):
-    pixels = keras.Input((size, size, 3), batch_size=1)
-    forms = {"cfnet_a": cfnet_a, "efficientmixer": efficientmixer, "mobilenetv2": mobilenetv2}
-    return keras.Model(pixels, forms[name](pixels))
+FORMS = {
+    ("cfnet_a", "stock"): cfnet_a,
+    ("cfnet_a", "stock, GroupNorm by hand"): partial(cfnet_a, groups=hand_written_groups),
+    ("efficientmixer", "stock"): efficientmixer,
+    ("mobilenetv2", "stock"): mobilenetv2,
+}

@@ -10,9 +10,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import keras
 import numpy as np
 import tensorflow as tf
-from _plain import plain
+from _plain import FORMS
 
 import keras_mixers
 from keras_mixers.analysis import cost
@@ -23,6 +24,7 @@ from tflite_export.runner import Network, Resize, latencies, quiet
 from tflite_export.samples import patterns
 
 ARM_COUNT = Path(__file__).parents[1] / "tools" / "arm-count"
+OURS = "cfnet_a", "efficientmixer", "mobilenetv2", "mobilenetv4_conv_small", "fasternet_t0"
 
 
 def lifelike(model, images):
@@ -53,34 +55,36 @@ def main():
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--arm", action="store_true", help="count instructions under emulation")
     args = parser.parse_args()
-    images = patterns(Resize(args.size, args.size), 4)
+    images, shape = patterns(Resize(args.size, args.size), 4), (args.size, args.size, 3)
     with tempfile.TemporaryDirectory() as folder:
         files = {}
-        for name in "cfnet_a", "efficientmixer", "mobilenetv2":
-            stock = lifelike(plain(name, args.size), images)
-            files[name, "stock"] = Path(folder, f"{name}.stock.tflite")
-            stock_convert(stock, images, files[name, "stock"])
-            if name in keras_mixers.list_models():
-                ours = lifelike(
-                    keras_mixers.build(name, input_shape=(args.size, args.size, 3)), images
-                )
-                assert abs(cost(ours).multiply_adds / cost(stock).multiply_adds - 1) < 0.01
-                files[name, "ours"] = Path(folder, f"{name}.tflite")
-                keras_mixers.export(ours, files[name, "ours"], calibration=images, verify=False)
+        for key, form in FORMS.items():
+            pixels = keras.Input(shape, batch_size=1)
+            stock, files[key] = (
+                keras.Model(pixels, form(pixels)),
+                Path(folder, f"{len(files)}.tflite"),
+            )
+            same = keras_mixers.build(key[0], input_shape=shape)
+            assert abs(cost(stock).multiply_adds / cost(same).multiply_adds - 1) < 0.01
+            stock_convert(lifelike(stock, images), images, files[key])
+        for name in OURS:
+            ours = lifelike(keras_mixers.build(name, input_shape=shape), images)
+            files[name, "ours"] = Path(folder, f"{name}.tflite")
+            keras_mixers.export(ours, files[name, "ours"], calibration=images, verify=False)
         networks = [Network(path, threads=1) for path in files.values()]
         columns = {"host, ms": latencies(networks, seconds=10)}
         for cpu in ("cortex-a53", "cortex-a76") if args.arm else ():
             columns[f"{cpu}, M instructions"] = instructions(cpu, files.values())
     rows = []
-    for index, (name, route) in enumerate(files):
-        stock = [*files].index((name, "stock"))
+    for key in sorted(files):
+        index, ours = [*files].index(key), [*files].index((key[0], "ours"))
         figures = [
             f"{values[index]:.2f}"
-            + (f" ({values[stock] / values[index]:.2f}×)" if route == "ours" else "")
+            + (f" ({values[index] / values[ours]:.2f}×)" if index != ours else "")
             for values in columns.values()
         ]
         partitions, outside = networks[index].delegation()
-        rows.append([f"{name}, {route}", partitions, len(outside), *figures])
+        rows.append([", ".join(key), partitions, len(outside), *figures])
     print(table(["model", "XNNPACK partitions", "operations outside", *columns], rows))
 
 

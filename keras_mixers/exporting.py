@@ -1,5 +1,6 @@
 """`fuse`, then `tflite_export.convert`."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_mixers.data.dataset import listed
 from keras_mixers.data.sources import open_data
 from keras_mixers.fusion import fuse
 from keras_mixers.models.description import describe, load_model
 from tflite_export.conversion import convert
 from tflite_export.errors import InputError
+
+log = logging.getLogger(__name__)
 
 # In 8 bits, a dim photo's variance rounds to nothing.
 KEEP_FLOAT = ("group_norm", "layer_norm")
@@ -46,7 +50,7 @@ def export_file(
     dataset, model = open_data(data), load_model(file)
     if "train" not in dataset.splits:
         raise InputError(f"{data}: calibration needs a train split")
-    labels = describe(model)[0] or dataset.classes
+    labels = describe(model)[0] or _assumed_labels(file, dataset.classes)
     train = dataset.matched("train", labels)
     if "validation" in dataset.splits:
         held_out = dataset.matched("validation", labels)
@@ -56,3 +60,14 @@ def export_file(
     return export(
         model, path, precision, train.sources, (held_out.sources, held_out.labels), labels
     )
+
+
+def _assumed_labels(file: str | Path, classes: list[str]) -> list[str]:
+    """For a model from elsewhere: the folders' order, if there is only one way to sort them."""
+    if classes != sorted(classes):
+        raise InputError(
+            f"{file} has no class names, and the folders sort differently as text and as numbers. "
+            "Export it from Python, with `labels`"
+        )
+    log.warning("%s has no class names. Assuming this order: %s", file, listed(classes))
+    return classes

@@ -81,7 +81,8 @@ class Distiller(keras.Model):
         label_loss, distillation_loss = self.terms(step)
         self.label_loss.update_state(label_loss)
         self.distillation_loss.update_state(distillation_loss)
-        return label_loss + distillation_loss
+        penalties = [loss for student in self.students for loss in student.losses]
+        return label_loss + distillation_loss + sum(penalties)
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Saves the student alone."""
