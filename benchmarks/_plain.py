@@ -5,7 +5,7 @@ from functools import partial
 import keras
 from keras import layers, ops
 
-from keras_mixers.models.registry import find_variant
+from keras_mixers.models.registry import build, find_variant
 
 
 def conv(x, filters, size=1, strides=1, **options):
@@ -18,16 +18,15 @@ def norm(x):
 
 
 class GroupNorm(keras.Layer):
-    """One group, on 4-D tensors: what an expert would write in place of Keras' own layer."""
+    """One group, as equation 5 has it."""
 
     def build(self, shape):
         self.gamma = self.add_weight(shape[-1:], "ones", name="gamma")
         self.beta = self.add_weight(shape[-1:], "zeros", name="beta")
 
     def call(self, x):
-        centred = x - ops.mean(x, (1, 2, 3), keepdims=True)
-        variance = ops.mean(centred * centred, (1, 2, 3), keepdims=True)
-        return centred * ops.rsqrt(variance + 1e-5) * self.gamma + self.beta
+        mean, variance = (f(x, (1, 2, 3), keepdims=True) for f in (ops.mean, ops.var))
+        return (x - mean) * ops.rsqrt(variance + 1e-5) * self.gamma + self.beta
 
 
 def cmu(rich, full):
@@ -43,7 +42,7 @@ def keras_groups(x):
     return ops.split(layers.GroupNormalization(2, epsilon=1e-5)(x), 2, -1)
 
 
-def hand_written_groups(x):
+def split_groups(x):
     return [GroupNorm()(group) for group in ops.split(x, 2, -1)]
 
 
@@ -59,7 +58,7 @@ def cfnet_block(x, use_cmu, groups):
     return x + conv(ops.relu(norm(conv(conv(y, width), 2 * width))), width)
 
 
-def cfnet_a(pixels, groups=keras_groups):
+def cfnet_a(pixels, groups=split_groups):
     variant, x, position = find_variant("cfnet_a"), layers.Rescaling(1 / 64, -2)(pixels), 0
     for stage, depth in enumerate(variant.depths):
         stride = 2 if stage else 4
@@ -108,7 +107,10 @@ def mobilenetv2(pixels):
 
 FORMS = {
     ("cfnet_a", "stock"): cfnet_a,
-    ("cfnet_a", "stock, GroupNorm by hand"): partial(cfnet_a, groups=hand_written_groups),
+    ("cfnet_a", "stock, Keras' GroupNorm"): partial(cfnet_a, groups=keras_groups),
+    ("cfnet_a", "stock, our unfused layers"): lambda pixels: build(
+        "cfnet_a", input_shape=pixels.shape[1:]
+    )(pixels),
     ("efficientmixer", "stock"): efficientmixer,
     ("mobilenetv2", "stock"): mobilenetv2,
 }

@@ -47,7 +47,8 @@ class ReviewKD(Distiller):
         return logits
 
     def terms(self, step: Step) -> tuple[Tensor, Tensor]:
-        return step.label_loss(step.logits), self.losses[0]
+        # Ours is the first, and is absent only while Keras works out the shapes.
+        return step.label_loss(step.logits), sum(self.losses[:1], 0.0)
 
 
 def _levels(model: keras.Model, count: int) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """What a family of models provides to the registry."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -46,7 +47,8 @@ class Variant(ABC):
         if classes is None:
             return features
         x = self.head(keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(features))
-        x = keras.layers.Dropout(self.dropout, name="head_dropout")(x)
+        # Without a seed, torch draws from a global generator that no checkpoint holds.
+        x = keras.layers.Dropout(self.dropout, seed=random.randrange(2**30), name="head_dropout")(x)
         start = keras.initializers.RandomNormal(stddev=0.01)  # gentle on pretrained layers
         return keras.layers.Dense(
             classes, kernel_initializer=start, dtype="float32", name="logits"
