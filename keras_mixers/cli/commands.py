@@ -59,12 +59,15 @@ def benchmark(
 def models(size: int, as_json: bool) -> None:
     """List the models with their parameters, multiply-adds and CMAR."""
     load_keras()
+    import keras
+
     from keras_mixers.analysis import cost
     from keras_mixers.models import build, list_models
 
     rows, lines = [], []
     for name in list_models():
-        model = build(name, input_shape=(size, size, 3))
+        with keras.StatelessScope(initialize_variables=False):  # counting needs no values
+            model = build(name, input_shape=(size, size, 3))
         count, classes = cost(model), model.output_shape[-1]
         rows.append({"name": name, "classes": classes, **asdict(count), "cmar": count.cmar})
         lines.append(
