@@ -36,12 +36,12 @@ def carry_out(
     learner = model if teacher is None else pair(model, teacher, recipe)
     data = prepare(dataset, describe(model)[1], recipe.validation_fraction, recipe.seed)
     with claim:
+        if run.is_finished:  # by another process, while this one read the images
+            return
         if recipe.fits_teacher:
             taught = fit_teacher(teacher, recipe, data, run.teacher_checkpoint, started)
             learner = pair(model, teacher, recipe)
-            if (
-                not run.checkpoint.exists()
-            ):  # the teacher's time counts, though it was before a kill
+            if not run.checkpoint.exists():  # the teacher's time counts, even from before a kill
                 started = min(started, monotonic() - taught.seconds)
         start = "scratch" if recipe.from_scratch else "pretrained weights"
         log.info(
