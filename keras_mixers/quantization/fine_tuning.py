@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_mixers.data.batches import Batches
 from keras_mixers.layers.convolve import wants_xla
-from keras_mixers.quantization.operations import OPERATIONS
+from keras_mixers.quantization.operations import is_trainable
 from keras_mixers.quantization.simulation import Simulation
 from tflite_export.gate import dim, low_contrast
 from tflite_export.graph import Op
@@ -27,7 +27,7 @@ def fine_tune(plan: Plan, batches: Batches, steps: int = STEPS) -> Plan | None:
 
     The targets are the float graph's own logits, so the file keeps to the model that was saved.
     """
-    if not all(plan.graph.kind(operator) in OPERATIONS for operator in plan.graph.operators):
+    if not is_trainable(plan.graph):
         return None
     log.info("Fine-tuning with int8 rounding for %d steps", steps)
     simulation = Simulation(plan)

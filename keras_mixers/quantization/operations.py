@@ -7,7 +7,7 @@ from keras import ops
 
 from keras_mixers.layers.base import Tensor
 from keras_mixers.layers.convolve import convolve
-from tflite_export.graph import Op
+from tflite_export.graph import Graph, Op
 
 SAME = 0
 ACTIVATIONS = {0: ops.convert_to_tensor, 1: ops.relu, 3: ops.relu6}
@@ -78,6 +78,13 @@ OPERATIONS: dict[int, Callable[..., Tensor]] = {
     Op.RESHAPE: lambda _, x, shape: ops.reshape(x, [ops.shape(x)[0], *shape[1:]]),
     Op.CONCATENATION: lambda options, *inputs: ops.concatenate(inputs, options.axis),
 }
+
+
+def is_trainable(graph: Graph) -> bool:
+    """The graph was made for one image, so the converter may have reshaped its batch axis away."""
+    shapes = (list(graph.tensors[tensor].shape) for tensor in graph.activations())
+    has_batches = all(len(shape) > 1 and shape[0] == 1 for shape in shapes)
+    return has_batches and all(graph.kind(operator) in OPERATIONS for operator in graph.operators)
 
 
 def run(kind: int, options: Any, inputs: list[Tensor]) -> Tensor:

@@ -6,6 +6,7 @@ import pytest
 
 from keras_mixers import fuse
 from keras_mixers.quantization.fine_tuning import fine_tune
+from keras_mixers.quantization.operations import is_trainable
 from keras_mixers.quantization.simulation import Simulation
 from tests.helpers import TINY, array, lifelike, pictures
 from tflite_export import convert
@@ -47,6 +48,7 @@ def test_equalised_and_simulated_graphs_compute_the_same_function(name):
     graph, expected = traced(model), array(model(IMAGES))
     equalize_channels(graph, IMAGES)
     np.testing.assert_allclose(outputs(bytes(graph)), expected, atol=1e-3 * np.ptp(expected))
+    assert is_trainable(graph)
     plan = plan_for(graph)
     simulation = Simulation(plan.with_float(graph.activations()))
     np.testing.assert_allclose(array(simulation(IMAGES)), expected, atol=1e-3 * np.ptp(expected))
