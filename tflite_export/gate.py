@@ -95,7 +95,9 @@ class Gate:
 def agreement(reference: np.ndarray, outputs: np.ndarray) -> float:
     """The share of images on which the file picks the model's class, or one tied with it."""
     picked = np.take_along_axis(reference, outputs.argmax(-1)[:, None], -1)[:, 0]
-    close = reference.max(-1) - picked <= TIE * np.ptp(reference, axis=-1).mean()
+    spreads = np.ptp(reference, axis=-1)
+    usual = min(spreads.mean(), 2 * np.median(spreads))  # a few huge outputs must not excuse all
+    close = reference.max(-1) - picked <= TIE * usual
     return float((close & np.isfinite(outputs).all(-1)).mean())
 
 

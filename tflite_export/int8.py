@@ -15,6 +15,7 @@ Layer = list[int]  # the outputs of a convolution and of the operations up to th
 FineTune = Callable[[Plan], Plan | None]
 
 SHARES = 1.0, 0.9, 0.5
+BLOW_UP = 20  # times the median image's largest output
 TRIAL_IMAGES = 48
 NARROWED_LAYERS = 12
 MOST_IN_FLOAT = 0.5
@@ -24,7 +25,7 @@ def candidates(
     graph: Graph, images: list[np.ndarray], keep_float: Sequence[str], fine_tune: FineTune | None
 ) -> Iterator[tuple[bytes, list[str]]]:
     """Files for the gate to try in turn, each with the repairs that went into it."""
-    graph = Graph(bytes(graph))
+    graph, images = Graph(bytes(graph)), _without_blow_ups(graph, images)
     error = _error_against(graph, images[:: -(-len(images) // TRIAL_IMAGES)])
     equalize_channels(graph, images)
     seen = Calibration(graph, images)
@@ -56,13 +57,23 @@ def candidates(
 
 def _error_against(graph: Graph, images: list[np.ndarray]) -> Callable[[Plan], float]:
     """A function that gives a plan's mean squared error in the outputs."""
+    reference = _outputs(bytes(graph), images)
+    return lambda plan: float(np.mean((_outputs(to_int8(plan), images) - reference) ** 2))
 
-    def outputs(flatbuffer: bytes) -> np.ndarray:
-        network = Network(flatbuffer)
-        return np.stack([network.run(image) for image in images])
 
-    reference = outputs(bytes(graph))
-    return lambda plan: float(np.mean((outputs(to_int8(plan)) - reference) ** 2))
+def _without_blow_ups(graph: Graph, images: list[np.ndarray]) -> list[np.ndarray]:
+    """A barely trained model can explode on an odd image, whose ranges would drown all others."""
+    sizes = np.abs(_outputs(bytes(graph), images)).max(1)
+    return [
+        image
+        for image, size in zip(images, sizes, strict=True)
+        if not size > BLOW_UP * np.median(sizes)
+    ]
+
+
+def _outputs(flatbuffer: bytes, images: list[np.ndarray]) -> np.ndarray:
+    network = Network(flatbuffer)
+    return np.stack([network.run(image) for image in images])
 
 
 def _worst_first(plan: Plan, error: Callable[[Plan], float]) -> list[Layer]:

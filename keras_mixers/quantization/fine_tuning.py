@@ -23,7 +23,7 @@ LEARNING_RATE = 0.02
 
 
 def fine_tune(plan: Plan, batches: Batches, steps: int = STEPS) -> Plan | None:
-    """A plan with learned weights and ranges, or None if an operation cannot be trained.
+    """A plan with learned weights and ranges, or None if the graph cannot be trained.
 
     The targets are the float graph's own logits, so the file keeps to the model that was saved.
     """
@@ -36,7 +36,8 @@ def fine_tune(plan: Plan, batches: Batches, steps: int = STEPS) -> Plan | None:
     simulation.compile(keras.optimizers.Adam(rate), "mse", jit_compile=xla)
     examples = _examples(Network(bytes(plan.graph)), batches)
     simulation.fit(examples, steps_per_epoch=steps, shuffle=False, verbose=0)
-    return simulation.learned()
+    diverged = not all(np.isfinite(weight).all() for weight in simulation.get_weights())
+    return None if diverged else simulation.learned()
 
 
 def _examples(network: Network, batches: Batches) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -26,3 +26,8 @@ def test_agreement_forgives_ties_but_not_a_collapse(scale):
     assert agreement(reference, np.eye(3)[[0, 1, 0, 2]]) == 1
     assert agreement(reference, np.eye(3)[[0, 0, 0, 0]]) == 0.5
     assert agreement(reference, reference * np.nan) == 0
+
+
+def test_one_huge_output_does_not_make_everything_a_tie():
+    reference = np.array([[1e6, 0], [0, 5], [0, 5], [0, 5]])
+    assert agreement(reference, np.eye(2)[[0, 0, 0, 0]]) == 0.25
