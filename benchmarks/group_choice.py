@@ -5,6 +5,7 @@ python benchmarks/group_choice.py CIFAR10_FOLDER
 
 import argparse
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from keras_mixers.runtime import load_keras
@@ -57,9 +58,10 @@ def main():
     for name, rule in RULES.items():
         changes = keras.Variable(0.0, trainable=False)
         CFConv._choose = chooser(*rule, changes)
-        model = build_for(recipe, data.classes)
+        learner = partial(build_for, recipe, data.classes)
+        model = learner()
         with tempfile.TemporaryDirectory() as folder:
-            fit(model, recipe, data, Path(folder, "checkpoint.npz"), started=0)
+            fit(model, learner, recipe, data, Path(folder, "checkpoint.npz"), started=0)
         right = predict(model, data.validation).argmax(-1) == data.validation.labels
         rows.append([name, int(changes.numpy()), percent(right.mean())])
     print(table(["rule", "changes, in 18 layers", "validation accuracy"], rows))

@@ -10,10 +10,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from _plain import FORMS
+
 import keras
 import numpy as np
 import tensorflow as tf
-from _plain import FORMS
 
 import keras_mixers
 from keras_mixers.analysis import cost

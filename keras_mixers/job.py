@@ -6,34 +6,40 @@ from typing import Any
 
 from keras_mixers.data.prepared import check_trainable
 from keras_mixers.data.sources import open_data
-from keras_mixers.recipe import Recipe
+from keras_mixers.recipe import Recipe, given
 from keras_mixers.runtime import load_keras
 from keras_mixers.training.run import Run
 
 
 def train(
-    data: str | Path, model: str | None = None, out: str | Path = "run", **settings: Any
+    data: str | Path,
+    model: str | None = None,
+    out: str | Path = "run",
+    parallel: bool = False,
+    **settings: Any,
 ) -> Run:
     """Trains a classifier on `data`, exports it, and reports on it, all into the folder `out`.
 
-    `settings` are the fields of `Recipe`. The same call resumes an unfinished run, and returns a
-    finished one at once.
+    `settings` are the fields of `Recipe`. `parallel` splits each batch over all the devices. The
+    same call resumes an unfinished run, and returns a finished one at once.
     """
-    started = time.monotonic()
-    options = {
-        name: str(value) if isinstance(value, Path) else value
-        for name, value in (settings | {"model": model}).items()
-        if value is not None
-    }
-    Recipe.of(options)
+    started, options = time.monotonic(), given(settings | {"model": model})
+    asked = Recipe.of(options)
     dataset = open_data(data)
-    check_trainable(dataset)
+    check_trainable(dataset, asked.validation_fraction)
     load_keras()
     from keras_mixers.training import defaults
+    from keras_mixers.training.devices import find_devices
     from keras_mixers.training.steps import carry_out
 
-    run, fingerprint = Run(out), dataset.fingerprint()
-    recipe = run.resumed(defaults.complete(options, dataset), set(options), fingerprint)
+    run, devices = Run(out), find_devices(parallel)
+    with devices.together():
+        fingerprint = dataset.fingerprint
+        recipe = run.resumed(defaults.complete(options, dataset), set(options), fingerprint)
+    devices.require_same("their settings", recipe)
+    devices.require_same("their images", fingerprint)
+    devices.require_same(f"what {out} holds. To resume, all must see one folder", run.stage)
     if not run.is_finished:
-        carry_out(run, recipe, dataset, run.claimed(recipe, set(options), fingerprint), started)
+        claim = run.claimed(recipe, set(options), fingerprint)
+        carry_out(run, recipe, dataset, claim, started, devices)
     return run

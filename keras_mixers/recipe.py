@@ -1,5 +1,6 @@
 """Every setting of a training run, validated."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
@@ -26,6 +27,7 @@ class Recipe(BaseModel):
     minutes: float | None = Field(None, gt=0, description="fit the whole schedule into this time")
     seed: int = Field(0, ge=0, lt=2**31, description="seeds the split, the weights and the batches")
     precision: Literal["int8", "float16", "float32"] = Field("int8", description="of model.tflite")
+    export: bool = Field(True, description="without it, the run ends with model.keras")
     variant: dict[str, Any] = Field({}, description='fields of the model, as JSON: {"groups": 4}')
 
     teacher: str | None = Field(None, description="a .keras file, or a model's name to fit first")
@@ -38,6 +40,7 @@ class Recipe(BaseModel):
         0, ge=0, description="first stages left as they are; 2 if pretrained"
     )
     batch_size: int = Field(32, ge=2, description="images in a step")
+    accumulate: int = Field(1, ge=1, description="steps whose gradients make one update")
     learning_rate: float = Field(1e-3, gt=0, description="AdamW's peak rate")
     final_learning_rate: float = Field(1e-6, ge=0, description="where the cosine ends")
     warmup: float = Field(0.08, ge=0, lt=1, description="the share of the run that warms up")
@@ -49,7 +52,12 @@ class Recipe(BaseModel):
         None, description="a Keras policy to train under"
     )
 
-    validation_fraction: float = Field(0.1, gt=0, lt=1, description="if there is no such split")
+    validation_fraction: float = Field(
+        0.1, ge=0, lt=1, description="if there is no such split; 0 trains on everything"
+    )
+    keep: Literal["best", "last"] = Field("best", description="the epoch whose weights are kept")
+    early_size: int | None = Field(None, ge=1, le=2048, description="the side in the early epochs")
+    early_epochs: int = Field(0, ge=0, description="how many train at `early_size`")
     crop: float = Field(
         1.0, gt=0, le=1, description="the share of the short side kept at inference"
     )
@@ -71,7 +79,13 @@ class Recipe(BaseModel):
             raise ValueError("`weights` contradicts `pretrained` being off")
         if self.distill and (self.distill == "scd") == bool(self.teacher):
             raise ValueError("kd, dkd and reviewkd need a `teacher`, and scd takes none")
+        if bool(self.early_size) != bool(self.early_epochs):
+            raise ValueError("give both `early_size` and `early_epochs`, or neither")
         return self
+
+    def size_in(self, epoch: int) -> int:
+        """The side of that epoch's training images. Epochs count from 0."""
+        return self.early_size if self.early_size and epoch < self.early_epochs else self.size
 
     @property
     def from_scratch(self) -> bool:
@@ -87,6 +101,15 @@ class Recipe(BaseModel):
             return cls(**settings)
         except ValidationError as error:
             raise InputError(explain(error)) from None
+
+
+def given(settings: dict[str, Any]) -> dict[str, Any]:
+    """Without those left open as None, and with paths as text."""
+    return {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in settings.items()
+        if value is not None
+    }
 
 
 def explain(error: ValidationError) -> str:

@@ -10,6 +10,12 @@ from tflite_export.runner import quiet
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
+def show_log(level: int) -> None:
+    for log in map(logging.getLogger, ["keras_mixers", "tflite_export"]):
+        log.setLevel(level)
+        log.handlers, log.propagate = [logging.StreamHandler()], False
+
+
 def load_keras() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if platform.machine() == "x86_64":

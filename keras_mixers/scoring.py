@@ -37,7 +37,7 @@ class Predictor:
     def scores(self, images: Iterable[np.ndarray], batch_size: int = 32) -> np.ndarray:
         """Class probabilities for images that are already resized."""
         if self.file:
-            return probabilities(np.stack([*map(self.file.run, images)]), self.file.are_logits)
+            return probabilities(self.file.run_all(images), self.file.are_logits)
         from tflite_export.inference import are_logits, predict
 
         outputs = predict(self.model, images, batch_size)

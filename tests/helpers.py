@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 
@@ -83,3 +84,9 @@ def python(*arguments, **environment):
     # TensorFlow sets this when it is imported, and a user's shell would not have it.
     inherited = {k: v for k, v in os.environ.items() if k != "TF_CPP_MIN_LOG_LEVEL"}
     return subprocess.run(command, capture_output=True, text=True, env=inherited | environment)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]

@@ -79,7 +79,7 @@ class Gate:
 
     def check(self, network: Network) -> Verdict:
         def run(images: Iterable[np.ndarray]) -> np.ndarray:
-            return self._by_class(np.stack([network.run(image) for image in images]))
+            return self._by_class(network.run_all(images))
 
         accuracy = None
         if self.validation and self.on_validation is not None:

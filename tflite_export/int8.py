@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -25,8 +26,12 @@ def candidates(
     graph: Graph, images: list[np.ndarray], keep_float: Sequence[str], fine_tune: FineTune | None
 ) -> Iterator[tuple[bytes, list[str]]]:
     """Files for the gate to try in turn, each with the repairs that went into it."""
-    graph, images = Graph(bytes(graph)), _without_blow_ups(graph, images)
-    error = _error_against(graph, images[:: -(-len(images) // TRIAL_IMAGES)])
+    graph, (images, outputs) = Graph(bytes(graph)), _tame(graph, images)
+    trial = slice(None, None, -(-len(images) // TRIAL_IMAGES))
+
+    def error(plan: Plan) -> float:
+        return float(np.mean((Network(to_int8(plan)).run_all(images[trial]) - outputs[trial]) ** 2))
+
     equalize_channels(graph, images)
     seen = Calibration(graph, images)
     plan = min(
@@ -55,25 +60,15 @@ def candidates(
         count *= 2
 
 
-def _error_against(graph: Graph, images: list[np.ndarray]) -> Callable[[Plan], float]:
-    """A function that gives a plan's mean squared error in the outputs."""
-    reference = _outputs(bytes(graph), images)
-    return lambda plan: float(np.mean((_outputs(to_int8(plan), images) - reference) ** 2))
+def _tame(graph: Graph, images: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+    """The images on which the outputs do not explode, and those outputs.
 
-
-def _without_blow_ups(graph: Graph, images: list[np.ndarray]) -> list[np.ndarray]:
-    """A barely trained model can explode on an odd image, whose ranges would drown all others."""
-    sizes = np.abs(_outputs(bytes(graph), images)).max(1)
-    return [
-        image
-        for image, size in zip(images, sizes, strict=True)
-        if not size > BLOW_UP * np.median(sizes)
-    ]
-
-
-def _outputs(flatbuffer: bytes, images: list[np.ndarray]) -> np.ndarray:
-    network = Network(flatbuffer)
-    return np.stack([network.run(image) for image in images])
+    A barely trained model can explode on an odd image, whose ranges would drown all others.
+    """
+    outputs = Network(bytes(graph)).run_all(images)
+    sizes = np.abs(outputs).max(1)
+    kept = ~(sizes > BLOW_UP * np.median(sizes))
+    return list(compress(images, kept)), outputs[kept]
 
 
 def _worst_first(plan: Plan, error: Callable[[Plan], float]) -> list[Layer]:

@@ -224,6 +224,9 @@ class Network:
         scale, zero = self.output["quantization"]
         return (outputs - zero) * scale if scale else outputs
 
+    def run_all(self, images: Iterable[np.ndarray]) -> np.ndarray:
+        return np.stack([self.run(pixels) for pixels in images])
+
     def delegation(self) -> tuple[int, list[str]]:
         """How many XNNPACK partitions run, and which operations run outside them."""
         # Delegate nodes come last, so they replace the operations that they took over.

@@ -2,19 +2,17 @@
 
 import importlib.util
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import keras
 
-from tflite_export.errors import ExportError
+from tflite_export import child
+from tflite_export.errors import ChildError, ExportError
 
 
 @contextmanager
@@ -22,22 +20,15 @@ def tracing(model: keras.Model) -> Iterator[Callable[[], bytes]]:
     """Starts the conversion and gives a function that waits for its result."""
     if importlib.util.find_spec("tensorflow") is None:
         raise ExportError("converting to .tflite needs TensorFlow: pip install tensorflow")
-    environment = os.environ | {
-        "KERAS_BACKEND": "tensorflow",
-        "CUDA_VISIBLE_DEVICES": "",
-        "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-    }
-    with tempfile.TemporaryDirectory() as name, (Path(name) / "log").open("w") as log:
-        folder = Path(name)
-        command = [sys.executable, "-P", "-m", "tflite_export.tracer", name]
-        with subprocess.Popen(
-            command, env=environment, stdin=subprocess.PIPE, stdout=log, stderr=log
-        ) as child:
-            assert child.stdin is not None
-            model.save(folder / "model.keras")  # while the child imports TensorFlow
-            cloudpickle.dump((_custom_objects(model), model.input_shape[1:]), child.stdin)
-            child.stdin.flush()
-            yield lambda: _result(child, folder)
+    with _keras_file() as file:
+        model.save(file)
+        job = partial(_trace, file.read_bytes(), _custom_objects(model), model.input_shape[1:])
+    environment = child.CPU_ONLY | {"KERAS_BACKEND": "tensorflow"}
+    try:
+        with child.started(job, environment, silent=True) as result:
+            yield result
+    except ChildError as error:
+        raise ExportError(f"the converter failed: {error}") from None
 
 
 def _custom_objects(model: keras.Model) -> dict[str, Any]:
@@ -55,9 +46,29 @@ def _custom_objects(model: keras.Model) -> dict[str, Any]:
     }
 
 
-def _result(child: subprocess.Popen[bytes], folder: Path) -> bytes:
-    if child.wait() != 0:
-        log = (folder / "log").read_text(errors="replace").strip()
-        cause = log.rpartition("cause: ")[2][:1500] if "cause: " in log else log[-1500:]
-        raise ExportError(f"the converter failed (exit status {child.returncode}): {cause}")
-    return (folder / "model.tflite").read_bytes()
+def _trace(archive: bytes, objects: dict[str, Any], shape: tuple[int, ...]) -> bytes:
+    import tensorflow as tf
+
+    try:
+        with _keras_file() as file:
+            file.write_bytes(archive)
+            # The archive comes from the parent's live model, so its code is the caller's.
+            model = keras.saving.load_model(file, objects, compile=False, safe_mode=False)
+        for layer in model._flatten_layers():
+            layer.dtype_policy = "float32"
+        function = tf.function(lambda pixels: model(pixels, training=False), autograph=False)
+        graph = function.get_concrete_function(tf.TensorSpec((1, *shape), tf.float32, "pixels"))
+        return tf.lite.TFLiteConverter.from_concrete_functions([graph]).convert()
+    except Exception as error:  # Keras and the converter raise many types
+        raise ExportError(f"the converter failed: {str(_root(error))[:1500]}") from None
+
+
+def _root(error: BaseException) -> BaseException:
+    """Keras wraps an error once for each level of the model, with that level's whole config."""
+    return _root(error.__context__) if error.__context__ else error
+
+
+@contextmanager
+def _keras_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder, "model.keras")

@@ -2,24 +2,29 @@
 
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from keras_mixers.cli.parser import build_parser
-from tflite_export.errors import ExportError, InputError
+from keras_mixers.runtime import show_log
+from tflite_export.errors import USER_ERRORS
 from tflite_export.runner import print_any_name
-
-PACKAGES = "keras_mixers", "tflite_export"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     options = vars(build_parser().parse_args(arguments))
-    for log in map(logging.getLogger, PACKAGES):
-        log.setLevel(logging.INFO)
-        log.handlers, log.propagate = [logging.StreamHandler()], False
+    with as_command():
+        options.pop("command")(**options)
+
+
+@contextmanager
+def as_command() -> Iterator[None]:
+    """Shows progress, and turns the user's errors into a message and an exit status."""
+    show_log(logging.INFO)
     print_any_name()
     try:
-        options.pop("command")(**options)
-    except (InputError, ExportError, OSError) as error:
+        yield
+    except USER_ERRORS as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)

@@ -14,8 +14,11 @@ def train(**options: Any) -> None:
     from keras_mixers.job import train
 
     run = train(**options)
-    print(text.run_summary(run.report))
-    print(f"Report: {run.html_file}\nFor the board: {run.tflite_file} and {run.runner_file}")
+    if not run.is_finished:  # one of several machines, which cannot see the writer's folder
+        return
+    print(f"{text.run_summary(run.report)}\nReport: {run.html_file}")
+    if run.report["export"]:
+        print(f"For the board: {run.tflite_file} and {run.runner_file}")
 
 
 def export(model: str, data: str, out: str, precision: str, as_json: bool) -> None:

@@ -8,7 +8,10 @@ from typing import Any
 from keras_mixers.cli import commands
 from tflite_export.runner import positive
 
-DATA = "a folder of class folders, with or without train/, val/ and test/ above them; or `digits`"
+DATA = (
+    "a folder of class folders, with or without train/, val/ and test/ above them; tfds:NAME; "
+    "or digits, cifar10, cifar100, stanford_dogs, ham10000, mit_indoor67 or imagenet"
+)
 SAVED = "a .tflite or .keras file"
 
 
@@ -28,6 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
     train = add(commands.train)
     train.add_argument("data", help=DATA)
     train.add_argument("--out", default="run", help="the run's folder (default: run)")
+    train.add_argument("--parallel", action="store_true", help="split batches over all devices")
     _add_recipe(train)
 
     export = add(commands.export)

@@ -16,33 +16,42 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 
 class Batches:
-    """uint8 images and rows of class probabilities. One size, so the model compiles once."""
+    """uint8 images and rows of class probabilities. One size, so the model compiles once.
 
-    def __init__(self, data: Prepared, recipe: Recipe) -> None:
+    Of several `shards`, each makes its own rows of the very batch that one alone would make.
+    """
+
+    def __init__(self, data: Prepared, recipe: Recipe, shard: int = 0, shards: int = 1) -> None:
         self.images, self.classes, self.recipe = data.train, len(data.classes), recipe
         self.size = min(recipe.batch_size, len(self.images))
         self.steps = len(self.images) // self.size
+        # A row is mixed with its mirror, so the two go to the same shard.
+        self.rows = [r for r in range(self.size) if min(r, self.size - 1 - r) % shards == shard]
 
-    def stream(self, first_epoch: int = 0) -> Iterator[Batch]:
-        """Epoch after epoch, without end."""
-        plans = (plan for epoch in count(first_epoch) for plan in self._plan(epoch))
-        return in_threads(lambda plan: self._batch(*plan), plans)
+    def epoch(self, epoch: int) -> Iterator[Batch]:
+        order = np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.images))
+        indices = order[: self.steps * self.size].reshape(self.steps, -1)[:, self.rows]
+        return in_threads(lambda step: self._batch(indices[step], epoch, step), range(self.steps))
 
-    def _plan(self, epoch: int) -> Iterator[tuple[np.ndarray, Generator]]:
-        random = np.random.default_rng([self.recipe.seed, epoch])
-        order = random.permutation(len(self.images))[: self.steps * self.size]
-        return zip(order.reshape(self.steps, -1), random.spawn(self.steps), strict=True)
+    def stream(self) -> Iterator[Batch]:
+        """At the final size, without end."""
+        return (batch for epoch in count(self.recipe.early_epochs) for batch in self.epoch(epoch))
 
-    def _batch(self, indices: np.ndarray, random: Generator) -> Batch:
-        images = np.stack([self._augment(self.images[index], random) for index in indices])
+    def _batch(self, indices: np.ndarray, epoch: int, step: int) -> Batch:
+        def random(row: int) -> Generator:
+            return np.random.default_rng([self.recipe.seed, epoch, step + 1, row])
+
+        size = self.recipe.size_in(epoch)
+        pairs = zip(indices, self.rows, strict=True)
+        images = np.stack([self._augment(self.images[i], size, random(row)) for i, row in pairs])
         targets = np.zeros((len(indices), self.classes), np.float32)
         targets[range(len(indices)), self.images.labels[indices]] = 1
-        share = self._mix(images, random)
+        share = self._mix(images, random(self.size))
         return images, share * targets + (1 - share) * targets[::-1]
 
-    def _augment(self, image: np.ndarray, random: Generator) -> np.ndarray:
+    def _augment(self, image: np.ndarray, size: int, random: Generator) -> np.ndarray:
         recipe = self.recipe
-        image = augment.resized_crop(image, recipe.size, recipe.min_area, random)
+        image = augment.resized_crop(image, size, recipe.min_area, random)
         if recipe.flip and random.random() < 0.5:
             image = augment.flip(image)
         if recipe.randaugment:

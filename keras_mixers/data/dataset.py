@@ -3,11 +3,13 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
+from keras_mixers.data.splitting import stratified_split
 from tflite_export.errors import InputError
 
 
@@ -21,6 +23,17 @@ class Split:
 
     def take(self, indices: np.ndarray) -> Self:
         return type(self)([self.sources[index] for index in indices], self.labels[indices])
+
+    def divided(
+        self, shares: dict[str, float], groups: Sequence[str] | None = None
+    ) -> dict[str, Self]:
+        """Those shares of each class, the same every time, and the rest as "train"."""
+        rest, left, parts = np.arange(len(self)), 1.0, {}
+        for name, share in shares.items():
+            keys = None if groups is None else [groups[index] for index in rest.tolist()]
+            kept, held = stratified_split(self.labels[rest], share / left, 0, keys)
+            parts[name], rest, left = self.take(rest[held]), rest[kept], left - share
+        return {"train": self.take(rest)} | {name: part for name, part in parts.items() if part}
 
 
 @dataclass(frozen=True)
@@ -48,6 +61,22 @@ class Dataset:
         lookup = np.array([positions.get(name, -1) for name in self.classes])
         return Split(images.sources, lookup[images.labels])
 
+    def resplit(self, shares: dict[str, float]) -> Self:
+        """All the images, divided again at random."""
+        sources = [source for split in self.splits.values() for source in split.sources]
+        labels = np.concatenate([split.labels for split in self.splits.values()])
+        return replace(self, splits=Split(sources, labels).divided(shares))
+
+    def check_files(self) -> None:
+        """A publisher's list can name images that were never unpacked."""
+        files = [s for split in self.splits.values() for s in split.sources if isinstance(s, str)]
+        if missing := [file for file in files if not os.path.exists(file)]:
+            raise InputError(
+                f"{self.name}: {len(missing)} of its {len(files)} images are missing: "
+                + listed(missing, most=3)
+            )
+
+    @cached_property
     def fingerprint(self) -> str:
         """Changes when an image is added, removed, relabelled or resized, but not when all move."""
         digest = hashlib.sha256()

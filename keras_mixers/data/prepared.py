@@ -55,14 +55,24 @@ class Prepared:
     classes: Sequence[str]
     resize: Resize
     train: Decoded
-    validation: Decoded
+    validation: Decoded | None
     test: Decoded | None
 
+    @property
+    def scored(self) -> Decoded:
+        images = self.test or self.validation
+        assert images
+        return images
 
-def check_trainable(dataset: Dataset) -> None:
+
+def check_trainable(dataset: Dataset, validation_fraction: float) -> None:
     if "train" not in dataset.splits:
         raise InputError(
             f"{dataset.name}: there is a {' and a '.join(dataset.splits)} split but no train"
+        )
+    if not validation_fraction and len(dataset.splits) == 1:
+        raise InputError(
+            f"{dataset.name}: with a `validation_fraction` of 0, scoring needs a test split"
         )
     if len(dataset.classes) < 2:
         raise InputError(
@@ -72,6 +82,7 @@ def check_trainable(dataset: Dataset) -> None:
     trained = set(dataset.splits["train"].labels.tolist())
     if missing := [name for index, name in enumerate(dataset.classes) if index not in trained]:
         raise InputError(f"{dataset.name}: the train split has no images of {listed(missing)}")
+    dataset.check_files()
 
 
 def prepare(dataset: Dataset, resize: Resize, validation_fraction: float, seed: int) -> Prepared:
@@ -81,6 +92,8 @@ def prepare(dataset: Dataset, resize: Resize, validation_fraction: float, seed: 
     }
     _report_leaks(parts)
     train = parts["train"]
+    if "validation" not in parts and not validation_fraction:
+        return Prepared(dataset.classes, resize, train, None, parts["test"])
     if "validation" not in parts:
         fraction = min(validation_fraction, MAX_VALIDATION_IMAGES / len(train))
         kept, held = stratified_split(train.labels, fraction, seed, train.digests)

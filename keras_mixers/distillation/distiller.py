@@ -32,7 +32,7 @@ class Step:
         )
 
     def label_loss(self, logits: Tensor) -> Tensor:
-        return self.loss(self.labels, logits, self.sample_weight)
+        return self.loss(self.labels, logits, self.sample_weight) / _replicas_share()
 
 
 class Distiller(keras.Model):
@@ -52,6 +52,10 @@ class Distiller(keras.Model):
     def students(self) -> list[keras.Model]:
         """The models that learn, of which the best is the one to keep."""
         return [self.student]
+
+    def ranked(self, logs: dict[str, float]) -> list[keras.Model]:
+        """The students, the one with the lowest loss in an epoch's logs first."""
+        return self.students
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         return self.student(images, training=training)
@@ -82,22 +86,36 @@ class Distiller(keras.Model):
         self.label_loss.update_state(label_loss)
         self.distillation_loss.update_state(distillation_loss)
         penalties = [loss for student in self.students for loss in student.losses]
-        return label_loss + distillation_loss + sum(penalties)
+        return (label_loss + distillation_loss + sum(penalties)) * _replicas_share()
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Saves the student alone."""
         self.student.save(*args, **kwargs)
 
 
-def frozen(teacher: keras.Model, student: keras.Model) -> keras.Model:
-    """A fused copy that cannot train, so the caller's teacher is never touched."""
-    if teacher.output_shape != student.output_shape:
-        raise InputError(
-            f"the teacher gives {teacher.output_shape} and the student {student.output_shape}"
-        )
-    copy = fuse(teacher)
-    copy.trainable = False
-    return copy
+class Taught(Distiller):
+    """Teaches from a fused copy that cannot train, so the caller's teacher is never touched."""
+
+    def __init__(self, student: keras.Model, teacher: keras.Model, **kwargs: Any) -> None:
+        super().__init__(student, **kwargs)
+        if teacher.output_shape != student.output_shape:
+            raise InputError(
+                f"the teacher gives {teacher.output_shape} and the student {student.output_shape}"
+            )
+        self.teacher = self.view_of(fuse(teacher))
+        self.teacher.trainable = False
+
+    def view_of(self, teacher: keras.Model) -> keras.Model:
+        """The teacher with the outputs that the method needs."""
+        return teacher
+
+    def taught(self, images: Tensor) -> Tensor:
+        return self.teacher(resized(images, self.teacher.input_shape), training=False)
+
+
+def _replicas_share() -> Tensor:
+    """Under a TensorFlow strategy, Keras scales each loss by this and adds the gradients."""
+    return keras.losses.MeanAbsoluteError(dtype="float32")(ops.ones((1, 1)), ops.zeros((1, 1)))
 
 
 def resized(x: Tensor, shape: Shape) -> Tensor:

@@ -5,12 +5,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixers.distillation.distiller import Distiller, Step, frozen, resized
+from keras_mixers.distillation.distiller import Step, Taught
 from keras_mixers.distillation.losses import dkd_terms, kd_loss
-from keras_mixers.layers.base import Tensor
+from keras_mixers.layers.base import Tensor, counter
 
 
-class KD(Distiller):
+class KD(Taught):
     """`(1 − weight) · label loss + weight · T² · KL(teacher ‖ student)` (Hinton et al., 2015)."""
 
     def __init__(
@@ -21,17 +21,15 @@ class KD(Distiller):
         weight: float = 0.9,
         **kwargs: Any,
     ) -> None:
-        super().__init__(student, **kwargs)
-        self.teacher = frozen(teacher, student)
+        super().__init__(student, teacher, **kwargs)
         self.temperature, self.weight = temperature, weight
 
     def terms(self, step: Step) -> tuple[Tensor, Tensor]:
-        taught = self.teacher(resized(step.images, self.teacher.input_shape), training=False)
-        divergence = ops.mean(kd_loss(step.logits, taught, self.temperature))
+        divergence = ops.mean(kd_loss(step.logits, self.taught(step.images), self.temperature))
         return (1 - self.weight) * step.label_loss(step.logits), self.weight * divergence
 
 
-class DKD(Distiller):
+class DKD(Taught):
     """`label loss + weight · (α · TCKD + β · NCKD)` (Zhao et al., 2022).
 
     The weight rises from zero over `warmup_steps`.
@@ -48,16 +46,15 @@ class DKD(Distiller):
         warmup_steps: int = 200,
         **kwargs: Any,
     ) -> None:
-        super().__init__(student, **kwargs)
-        self.teacher = frozen(teacher, student)
+        super().__init__(student, teacher, **kwargs)
         self.temperature, self.weight, self.alpha, self.beta = temperature, weight, alpha, beta
         self.warmup_steps = max(1, warmup_steps)
-        self.steps = self.add_weight((), "zeros", trainable=False, name="steps")
+        self.steps = counter(self, "steps")
 
     def terms(self, step: Step) -> tuple[Tensor, Tensor]:
         if step.training:
             self.steps.assign(ops.minimum(self.steps + 1, self.warmup_steps))
-        taught = self.teacher(resized(step.images, self.teacher.input_shape), training=False)
+        taught = self.taught(step.images)
         tckd, nckd = dkd_terms(step.logits, taught, step.targets, self.temperature)
         weight = self.weight * (self.steps / self.warmup_steps)
         return step.label_loss(step.logits), weight * ops.mean(self.alpha * tckd + self.beta * nckd)

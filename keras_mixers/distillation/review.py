@@ -5,7 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixers.distillation.distiller import Distiller, Step, frozen, resized
+from keras_mixers.distillation.distiller import Step, Taught, resized
 from keras_mixers.distillation.losses import hierarchical_loss
 from keras_mixers.layers import ConvNorm
 from keras_mixers.layers.base import Tensor
@@ -15,7 +15,7 @@ from tflite_export.errors import InputError
 MAX_WIDTH = 512
 
 
-class ReviewKD(Distiller):
+class ReviewKD(Taught):
     """`label loss + weight · Σ hierarchical_loss` over stages and pooling (Chen et al., 2021).
 
     Each of the student's levels is mixed with all the deeper ones before it meets the teacher's.
@@ -24,24 +24,23 @@ class ReviewKD(Distiller):
     def __init__(
         self, student: keras.Model, teacher: keras.Model, weight: float = 1.0, **kwargs: Any
     ) -> None:
-        super().__init__(student, **kwargs)
+        super().__init__(student, teacher, **kwargs)
         self.weight = weight
-        teacher = frozen(teacher, student)
-        count = min(len(stages(student)), len(stages(teacher)))
-        self.teacher = keras.Model(teacher.input, _levels(teacher, count), trainable=False)
-        reviewed = _reviewed(
-            _levels(student, count), [level.shape[-1] for level in self.teacher.outputs]
-        )
+        widths = [level.shape[-1] for level in self.teacher.outputs]
+        reviewed = _reviewed(_levels(student, len(widths) - 1), widths)
         self.student_with_levels = keras.Model(student.input, [student.output, *reviewed])
+
+    def view_of(self, teacher: keras.Model) -> keras.Model:
+        count = min(len(stages(self.student)), len(stages(teacher)))
+        return keras.Model(teacher.input, _levels(teacher, count))
 
     def call(self, images: Tensor, training: bool = False) -> Tensor:
         """The loss is added here, where the student's levels are at hand."""
         images = ops.cast(images, "float32")
         logits, *levels = self.student_with_levels(images, training=training)
-        taught = self.teacher(resized(images, self.teacher.input_shape), training=False)
         errors = [
             hierarchical_loss(ops.cast(level, "float32"), resized(target, level.shape))
-            for level, target in zip(levels, taught, strict=True)
+            for level, target in zip(levels, self.taught(images), strict=True)
         ]
         self.add_loss(self.weight * ops.mean(sum(errors)))
         return logits

@@ -29,14 +29,21 @@ class SCD(Distiller):
         super().__init__(student, **kwargs)
         self.twin = keras.models.clone_model(student) if twin is None else twin
         self.temperature, self.weight, self.detach = temperature, weight, detach
+        self.student_loss = keras.metrics.Mean(name="student_loss")
+        self.twin_loss = keras.metrics.Mean(name="twin_loss")
 
     @property
     def students(self) -> list[keras.Model]:
         return [self.student, self.twin]
 
+    def ranked(self, logs: dict[str, float]) -> list[keras.Model]:
+        return self.students[:: 1 if logs["student_loss"] <= logs["twin_loss"] else -1]
+
     def terms(self, step: Step) -> tuple[Tensor, Tensor]:
         first, second = step.logits, self.twin(step.images, training=step.training)
         first_loss, second_loss = step.label_loss(first), step.label_loss(second)
+        self.student_loss.update_state(first_loss)
+        self.twin_loss.update_state(second_loss)
         teacher = ops.where(first_loss <= second_loss, first, second)
         student = ops.where(first_loss <= second_loss, second, first)
         divergence = kd_loss(

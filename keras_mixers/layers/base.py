@@ -51,6 +51,13 @@ class Fused(keras.Model):
         return copy_layer(self)
 
 
+def counter(layer: keras.Layer, name: str) -> keras.Variable:
+    """A number that the layer sets as it trains, alike on every device."""
+    return layer.add_weight(
+        (), "zeros", trainable=False, autocast=False, aggregation="only_first_replica", name=name
+    )
+
+
 def with_channels(shape: Shape, channels: int) -> Shape:
     return (*shape[:-1], channels)
 

@@ -10,6 +10,7 @@ from keras_mixers.layers.base import (
     Fused,
     Shape,
     Tensor,
+    counter,
     require_positive_integers,
     serializable,
     with_channels,
@@ -59,8 +60,7 @@ class CFConv(Block):
         self.branches = self.child(RepConv, group, int(size))
         self.cmu = self.child(CMU, [group, squeezed]) if self.use_cmu else None
         self.project = self.child(ConvNorm, squeezed, channels, norm=False)
-        self.chosen = self.add_weight((), "zeros", trainable=False, autocast=False, name="chosen")
-        self.steps = self.add_weight((), "zeros", trainable=False, autocast=False, name="steps")
+        self.chosen, self.steps = counter(self, "chosen"), counter(self, "steps")
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         return self.project(self.features(x, training), training=training)

@@ -67,7 +67,7 @@ def build(
     `weights` is "imagenet" or a .keras file of the same model; the last layer is new if the classes
     differ. `labels` and `crop` are saved in the model. `fields` change any field of the variant.
     """
-    variant = _with_fields(name, fields)
+    variant = with_fields(name, fields)
     _check_shape(name, variant, input_shape)
     classes = len(labels) if labels else variant.default_classes
     if num_classes is not None and (num_classes < 1 or (labels and num_classes != classes)):
@@ -96,7 +96,7 @@ def _checkpoint(name: str, variant: Variant) -> Checkpoint:
     return variant.checkpoint
 
 
-def _with_fields(name: str, fields: dict[str, Any]) -> Variant:
+def with_fields(name: str, fields: dict[str, Any]) -> Variant:
     variant = find_variant(name)
     try:
         return TypeAdapter(type(variant)).validate_python(dataclasses.asdict(variant) | fields)

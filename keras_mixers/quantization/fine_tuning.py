@@ -44,4 +44,4 @@ def _examples(network: Network, batches: Batches) -> Iterator[tuple[np.ndarray, 
     for batch, _ in batches.stream():
         images = batch[:BATCH]
         images[0], images[1] = dim(images[0]), low_contrast(images[1])
-        yield images, np.stack([network.run(image) for image in images])
+        yield images, network.run_all(images)

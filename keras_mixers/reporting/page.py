@@ -27,7 +27,7 @@ def render_page(report: dict[str, Any], images: Decoded, scores: np.ndarray) -> 
     environment.filters["percent"] = percent
     return environment.get_template("report.html.jinja").render(
         **report,
-        warnings=export_warnings(report["export"]),
+        warnings=export_warnings(report["export"]) if report["export"] else [],
         curves=_data_url("svg+xml", learning_curves(report["history"], report["best_epoch"])),
         matrix=_matrix(report["labels"], images.labels, scores.argmax(-1)),
         mistakes=_mistakes(report["labels"], images, scores),

@@ -13,9 +13,8 @@ def learning_curves(history: dict[str, list[float]], best_epoch: int) -> bytes:
         axes.plot(
             history["epoch"], history[name], ".-", color="#8a94a3", label="training, augmented"
         )
-        axes.plot(
-            history["epoch"], history[f"val_{name}"], ".-", color="#1f6feb", label="validation"
-        )
+        if validation := history.get(f"val_{name}"):
+            axes.plot(history["epoch"], validation, ".-", color="#1f6feb", label="validation")
         axes.axvline(best_epoch, color="#1a7f37", linestyle=":", label="kept")
         axes.set(xlabel="epoch", title=name.capitalize())
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -1,9 +1,10 @@
-"""Scores a finished run's two models, and writes report.json and report.html."""
+"""Scores a finished run's models, and writes report.json and report.html."""
 
 from dataclasses import asdict
 from typing import Any
 
 import keras
+import numpy as np
 
 from keras_mixers.analysis import cost
 from keras_mixers.data.prepared import Prepared
@@ -14,6 +15,7 @@ from keras_mixers.training.run import Run, write_json
 from keras_mixers.training.state import State
 from tflite_export.files import replacing
 from tflite_export.inference import predict
+from tflite_export.runner import probabilities
 
 
 def write_report(
@@ -22,28 +24,42 @@ def write_report(
     data: Prepared,
     model: keras.Model,
     state: State,
-    exported: dict[str, Any],
+    exported: dict[str, Any] | None,
 ) -> None:
     """The scores are on the test split if there is one. By now it can choose nothing."""
-    images = data.test or data.validation
-    scores = Predictor(run.tflite_file).scores(images)
-    float_score = score(images.labels, predict(model, images).argmax(-1), data.classes)
-    report = {
-        "model": recipe.model,
-        "size": recipe.size,
-        "backend": keras.backend.backend(),
-        "labels": list(data.classes),
+    images, floats = data.scored, probabilities(predict(model, data.scored))
+    scores = Predictor(run.tflite_file).scores(images) if exported else floats
+    report = training_report(recipe, data, model, state, floats.argmax(-1)) | {
         **asdict(cost(model)),
-        "training_images": len(data.train),
-        "validation_images": len(data.validation),
-        "training_seconds": state.seconds,
-        "best_epoch": state.best_epoch,
-        "split": "test" if data.test else "validation",
-        "float_accuracy": float_score["accuracy"],
         **score(images.labels, scores.argmax(-1), data.classes),
-        "export": exported | {"file": run.tflite_file.name},
-        "history": {name: [row[name] for row in state.history] for name in state.history[-1]},
+        "export": exported and exported | {"file": run.tflite_file.name},
     }
     with replacing(run.html_file) as draft:
         draft.write_text(render_page(report, images, scores), "utf-8", "replace")
     write_json(run.report_file, report)
+
+
+def training_report(
+    recipe: Recipe, data: Prepared, model: keras.Model, state: State, predicted: np.ndarray
+) -> dict[str, Any]:
+    """What holds for any trained model, given its classes for the scored images."""
+    scores, validation = score(data.scored.labels, predicted, data.classes), None
+    if data.validation:
+        answers = predict(model, data.validation).argmax(-1) if data.test else predicted
+        validation = score(data.validation.labels, answers, data.classes)
+    return {
+        "model": recipe.model,
+        "size": recipe.size,
+        "backend": keras.backend.backend(),
+        "labels": list(data.classes),
+        "training_images": len(data.train),
+        "validation_images": len(data.validation or ()),
+        "training_seconds": state.seconds,
+        "best_epoch": state.best_epoch,
+        "split": "test" if data.test else "validation",
+        "float_accuracy": scores["accuracy"],
+        **scores,
+        "validation_accuracy": validation and validation["accuracy"],
+        "validation_balanced_accuracy": validation and validation["balanced_accuracy"],
+        "history": {name: [row[name] for row in state.history] for name in state.history[-1]},
+    }

@@ -5,15 +5,26 @@ from typing import Any
 
 from tabulate import tabulate
 
+IMBALANCE = 2  # times as many images in the largest class as in the smallest
+
 
 def percent(share: float | None) -> str:
     return "–" if share is None else f"{share:.1%}"
 
 
 def table(headers: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
-    """Markdown, with names on the left and figures on the right."""
-    alignment = ["left", *["right"] * (len(headers) - 1)]
-    return tabulate(rows, headers, "pipe", disable_numparse=True, colalign=alignment)
+    """Markdown, with words on the left and figures on the right. Empty columns are left out."""
+    columns = [[_cell(row[index]) for row in rows] for index in range(len(headers))]
+    kept = [index for index, cells in enumerate(columns) if set(cells) - {"", "–"}]
+    alignment = ["left" if any(c[:1].isalpha() for c in columns[i]) else "right" for i in kept]
+    cells = zip(*(columns[index] for index in kept), strict=True)
+    return tabulate(
+        cells, [headers[i] for i in kept], "pipe", disable_numparse=True, colalign=alignment
+    )
+
+
+def _cell(value: Any) -> str:
+    return "–" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
 
 
 def export_summary(export: dict[str, Any]) -> str:
@@ -39,12 +50,21 @@ def export_warnings(export: dict[str, Any]) -> list[str]:
     return lines
 
 
+def is_imbalanced(scores: dict[str, Any]) -> bool:
+    counts = [row["images"] for row in scores["classes"]]
+    return max(counts) > IMBALANCE * min(counts)
+
+
 def run_summary(report: dict[str, Any]) -> str:
-    return (
+    export = report["export"]
+    converted = f"{percent(report['accuracy'])} in {export['precision']}, " if export else ""
+    lines = [
         f"Accuracy on {report['images']} {report['split']} images: "
-        f"{percent(report['accuracy'])} in {report['export']['precision']}, "
-        f"{percent(report['float_accuracy'])} in Keras.\n" + export_summary(report["export"])
-    )
+        f"{converted}{percent(report['float_accuracy'])} in Keras."
+    ]
+    if is_imbalanced(report):
+        lines.append(f"Balanced accuracy: {percent(report['balanced_accuracy'])}.")
+    return "\n".join([*lines, export_summary(export)] if export else lines)
 
 
 def scores_summary(scores: dict[str, Any]) -> str:

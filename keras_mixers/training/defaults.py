@@ -48,6 +48,7 @@ def for_teacher(recipe: Recipe) -> Recipe:
         "minutes": recipe.minutes and recipe.minutes * TEACHERS_SHARE,
     }
     students = {"weights", "variant", "teacher", "distill", "distill_options", *FINE_TUNING}
+    students |= {"early_size", "early_epochs"}
     return Recipe.of(chosen | recipe.model_dump(exclude=students) | own)
 
 

@@ -39,20 +39,20 @@ class Run:
         return self.report_file.exists()  # it is written last
 
     @property
+    def stage(self) -> tuple[bool, ...]:
+        """Which of the files that mark a run's progress exist."""
+        return self.teacher_checkpoint.exists(), self.checkpoint.exists(), self.is_finished
+
+    @property
     def report(self) -> dict[str, Any]:
-        return _read(self.report_file)
+        return read_json(self.report_file)
 
     def resumed(self, recipe: Recipe, asked: set[str], fingerprint: str) -> Recipe:
         """The recipe to train with: the folder's own, if it holds a run of this very job."""
-        if self.folder.exists() and not self.folder.is_dir():
-            raise InputError(f"{self.folder}: not a folder")
         if not self.recipe_file.exists():
-            if self.folder.exists() and not all(
-                is_hidden(name) for name in os.listdir(self.folder)
-            ):
-                raise InputError(f"{self.folder}: holds other files. Choose an empty or new folder")
+            require_empty(self.folder, but=self.recipe_file.name)  # another process may add it now
             return recipe
-        saved = _read(self.recipe_file)
+        saved = read_json(self.recipe_file)
         old = Recipe.of(saved["recipe"])
         # Only what either command asked for counts, so new defaults do not orphan a run.
         differences = [
@@ -90,12 +90,19 @@ class Run:
             os.close(handle)
 
 
+def require_empty(folder: Path, but: str) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: not a folder")
+    if folder.exists() and not all(is_hidden(name) or name == but for name in os.listdir(folder)):
+        raise InputError(f"{folder}: holds other files. Choose an empty or new folder")
+
+
 def write_json(path: Path, content: dict[str, Any]) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps({"format_version": FORMAT_VERSION} | content, indent=1))
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_json(path: Path) -> dict[str, Any]:
     try:
         content: dict[str, Any] = json.loads(path.read_bytes())
         is_newer = content["format_version"] > FORMAT_VERSION

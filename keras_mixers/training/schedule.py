@@ -7,6 +7,7 @@ from typing import Any
 import keras
 
 from keras_mixers.recipe import Recipe
+from keras_mixers.training.devices import Devices
 from keras_mixers.training.norms import REFRESH_BATCHES
 from keras_mixers.training.state import State
 
@@ -26,10 +27,16 @@ class Schedule(keras.callbacks.Callback):
     """
 
     def __init__(
-        self, recipe: Recipe, state: State, steps: int, closing_steps: float, started: float
+        self,
+        recipe: Recipe,
+        state: State,
+        steps: int,
+        closing_steps: float,
+        started: float,
+        devices: Devices,
     ) -> None:
         super().__init__()
-        self.recipe, self.state, self.steps = recipe, state, steps
+        self.recipe, self.state, self.steps, self.devices = recipe, state, steps, devices
         # Scoring and fresh statistics follow the last step, and the budget covers them too.
         self.closing_steps = closing_steps + REFRESH_BATCHES
         self.started = started - state.seconds
@@ -57,7 +64,8 @@ class Schedule(keras.callbacks.Callback):
         if self.recipe.epochs:
             state.progress = self.step / (self.recipe.epochs * self.steps)
         elif self.step > self.first_step:
-            state.progress += (1 - state.progress) * self._share_of_time_left(now)
+            share = self.devices.gather(self._share_of_time_left(now))[0]  # one clock for all
+            state.progress += (1 - state.progress) * share
         if self.step == self.first_step:  # it compiled the model, so it says nothing about speed
             self.first_progress, self.first_time = state.progress, now
         self.last_time = now

@@ -2,6 +2,8 @@
 
 import json
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,29 +22,43 @@ class State:
     seconds: float = 0.0  # of the time budget, spent by now
     best_epoch: int = 0  # counted from 1
     best_weights: list[np.ndarray] = field(default_factory=list)
+    # The learner's weights, optimiser and random generators, after the last epoch.
+    variables: list[np.ndarray] = field(default_factory=list)
 
-    def save(self, path: Path, model: keras.Model) -> None:
-        arrays: dict[str, Any] = {f"now_{i}": v.numpy() for i, v in enumerate(_variables(model))}
+    def capture(self, learner: keras.Model) -> None:
+        self.variables = [np.array(variable.numpy()) for variable in _variables(learner)]
+
+    def restore(self, learner: keras.Model, path: Path) -> None:
+        """`path` is named if the variables do not fit."""
+        if self.variables:
+            with _resuming(path):
+                for variable, value in zip(_variables(learner), self.variables, strict=True):
+                    variable.assign(value)
+
+    def save(self, path: Path) -> None:
+        arrays: dict[str, Any] = {f"now_{i}": value for i, value in enumerate(self.variables)}
         arrays |= {f"best_{i}": weight for i, weight in enumerate(self.best_weights)}
-        fields = json.dumps(vars(self) | {"best_weights": len(self.best_weights)})
+        fields = {name: value for name, value in vars(self).items() if name != "variables"}
+        text = json.dumps(fields | {"best_weights": len(self.best_weights)})
         with replacing(path) as draft:
-            np.savez(draft, state=fields, **arrays)
+            np.savez(draft, state=text, **arrays)
 
     @classmethod
-    def load(cls, path: Path, model: keras.Model) -> "State":
-        """Also puts the weights, the optimiser and the random generators back as they were."""
-        try:
-            with np.load(path) as arrays:
-                for index, variable in enumerate(_variables(model)):
-                    variable.assign(arrays[f"now_{index}"])
-                fields = json.loads(arrays["state"].item())
-                best = [arrays[f"best_{index}"] for index in range(fields["best_weights"])]
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
-            raise InputError(
-                f"{path}: cannot be resumed ({error}). Delete it to start again"
-            ) from None
-        return cls(**fields | {"best_weights": best})
+    def load(cls, path: Path) -> "State":
+        with _resuming(path), np.load(path) as arrays:
+            fields = json.loads(arrays["state"].item())
+            best = [arrays[f"best_{index}"] for index in range(fields["best_weights"])]
+            now = [arrays[f"now_{index}"] for index in range(len(arrays) - len(best) - 1)]
+        return cls(**fields | {"best_weights": best, "variables": now})
 
 
-def _variables(model: keras.Model) -> list[keras.Variable]:
-    return [*model.variables, *model.optimizer.variables]
+def _variables(learner: keras.Model) -> list[keras.Variable]:
+    return [*learner.variables, *learner.optimizer.variables]
+
+
+@contextmanager
+def _resuming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:
+        raise InputError(f"{path}: cannot be resumed ({error}). Delete it to start again") from None

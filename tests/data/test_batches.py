@@ -18,16 +18,32 @@ IMAGE = pictures(1, 64)[0][0]
 
 
 def test_batches_follow_from_the_seed_and_the_epoch(photos):
-    def second_epoch(seed, first_epoch):
+    def pixels(seed, epoch):
         recipe = Recipe(size=16, seed=seed, randaugment=9, mixup=0.8, cutmix=1)
         batches = Batches(prepare(open_data(photos), Resize(16, 16), 0.1, 0), recipe)
-        skip = (1 - first_epoch) * batches.steps
-        return [
-            images for images, _ in islice(batches.stream(first_epoch), skip, skip + batches.steps)
-        ]
+        return [images for images, _ in batches.epoch(epoch)]
 
-    assert np.array_equal(second_epoch(0, 0), second_epoch(0, 1))
-    assert not np.array_equal(second_epoch(0, 1), second_epoch(1, 1))
+    assert np.array_equal(pixels(0, 1), pixels(0, 1))
+    assert not np.array_equal(pixels(0, 1), pixels(1, 1))
+    assert not np.array_equal(pixels(0, 1), pixels(0, 2))
+
+
+@pytest.mark.parametrize("shards", [2, 4])
+def test_shards_make_up_the_whole_batch(photos, shards):
+    recipe = Recipe(size=16, batch_size=16, randaugment=9, mixup=0.8, cutmix=1)
+    data = prepare(open_data(photos), Resize(16, 16), 0.1, 0)
+    parts = [Batches(data, recipe, shard, shards) for shard in range(shards)]
+    assert sorted(row for part in parts for row in part.rows) == list(range(16))
+    for part in parts:
+        assert len(part.rows) == 16 // shards
+        for whole, own in zip(Batches(data, recipe).epoch(3), part.epoch(3), strict=True):
+            assert all(np.array_equal(a[part.rows], b) for a, b in zip(whole, own, strict=True))
+
+
+def test_the_early_epochs_have_their_own_size(photos):
+    data = prepare(open_data(photos), Resize(16, 16), 0.1, 0)
+    batches = Batches(data, Recipe(size=16, early_size=12, early_epochs=2))
+    assert [next(batches.epoch(epoch))[0].shape[1] for epoch in range(4)] == [12, 12, 16, 16]
 
 
 @pytest.mark.parametrize("mixing", ["mixup", "cutmix"])

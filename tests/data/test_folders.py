@@ -63,7 +63,7 @@ def test_classes_are_matched_by_name_however_accents_are_stored(tmp_path):
 )
 def test_folders_that_cannot_train_say_why(tmp_path, names, message):
     with pytest.raises(InputError, match=message):
-        check_trainable(folder(tmp_path, *names))
+        check_trainable(folder(tmp_path, *names), 0.1)
 
 
 def test_every_unreadable_image_is_named(tmp_path):

@@ -1,17 +1,21 @@
 import json
 import shutil
+from functools import partial
 
 import keras
 import numpy as np
 import pytest
 
 import keras_mixers
-from keras_mixers.data.prepared import prepare
+from keras_mixers.data.dataset import Split
+from keras_mixers.data.prepared import Decoded, prepare
 from keras_mixers.data.sources import open_data
 from keras_mixers.models import load_model
 from keras_mixers.recipe import Recipe
-from keras_mixers.training.building import build_for
+from keras_mixers.training.building import build_for, build_plain
 from keras_mixers.training.fit import fit
+from keras_mixers.training.keeping import judge_epoch
+from keras_mixers.training.learners import compile_for_training
 from keras_mixers.training.norms import refresh_statistics
 from keras_mixers.training.run import Run
 from keras_mixers.training.schedule import learning_rate
@@ -26,8 +30,8 @@ FILES = ["model.keras", "model.tflite", "recipe.json", "report.html", "report.js
 def fitted(photos, checkpoint, **settings):
     recipe = Recipe(**SHORT_RUN | settings)
     data = prepare(open_data(photos), Resize(recipe.size, recipe.size), 0.1, 0)
-    model = build_for(recipe, data.classes)
-    return model, fit(model, recipe, data, checkpoint, started=0)
+    model, learner = build_plain(recipe, data.classes), partial(build_for, recipe, data.classes)
+    return model, fit(model, learner, recipe, data, checkpoint, started=0)
 
 
 @pytest.mark.backends
@@ -45,12 +49,15 @@ def test_a_resumed_run_ends_with_the_same_weights(photos, tmp_path, monkeypatch)
         "epochs": 3,
         "drop_path": 0.3,
         "cutmix": 1,
+        "accumulate": 4,
+        "early_size": 12,
+        "early_epochs": 2,
         "variant": SHORT_RUN["variant"] | {"dropout": 0.2},
     }
     save = State.save
 
-    def save_and_keep_the_first(state, path, model):
-        save(state, path, model)
+    def save_and_keep_the_first(state, path):
+        save(state, path)
         if len(state.history) == 1:
             shutil.copy(path, tmp_path / "interrupted.npz")
 
@@ -87,10 +94,15 @@ keras_mixers.train(sys.argv[1], out=sys.argv[2], epochs=1, **{SHORT_RUN!r})"""
 def test_a_budget_in_minutes_runs_the_whole_schedule(photos, tmp_path, monkeypatch):
     ticks = iter(range(10**6))
     monkeypatch.setattr("keras_mixers.training.schedule.monotonic", lambda: next(ticks))
-    model, state = fitted(photos, tmp_path / "c.npz", minutes=4)
+    rates = []
+    monkeypatch.setattr(
+        "keras_mixers.training.schedule.learning_rate",
+        lambda *where: rates.append(learning_rate(*where)) or rates[-1],
+    )
+    _, state = fitted(photos, tmp_path / "c.npz", minutes=4)
     assert state.progress == 1
     assert 180 < state.seconds <= 240
-    assert array(model.optimizer.learning_rate) < SHORT_RUN["learning_rate"] / 100
+    assert rates[-1] < SHORT_RUN["learning_rate"] / 100
 
 
 def test_the_rate_warms_up_then_follows_a_cosine():
@@ -158,3 +170,39 @@ def test_the_report_stands_alone_and_keeps_names_as_text(run):
     page = run.html_file.read_text()
     assert "blue &amp; &lt;b&gt;bold" in page and "赤" in page and "<b>bold" not in page
     assert page.count('src="') == page.count('src="data:') > 0
+
+
+def test_with_nothing_held_out_the_last_epoch_is_kept(photos, tmp_path):
+    with pytest.raises(InputError, match="needs a test split"):
+        keras_mixers.train(photos, out=tmp_path, validation_fraction=0)
+    shutil.copytree(photos, tmp_path / "data/train")
+    write_photos(tmp_path / "data/test", 30, seed=1)
+    settings = SHORT_RUN | {"validation_fraction": 0, "epochs": 6}
+    report = keras_mixers.train(tmp_path / "data", out=tmp_path / "run", **settings).report
+    assert (report["training_images"], report["best_epoch"], report["split"]) == (120, 6, "test")
+    assert report["accuracy"] > 0.9 and report["export"]["gate"]["validation"] is None
+
+
+@pytest.mark.parametrize(("keep", "epoch"), [("best", 1), ("last", 2)])
+def test_a_worse_last_epoch_is_kept_only_if_asked(keep, epoch):
+    images = Decoded.of(Split([np.full((1, 1, 3), 9, np.uint8)], np.array([1])), Resize(1, 1))
+    layers = keras.Input((1, 1, 3)), keras.layers.Flatten(), keras.layers.Dense(2, use_bias=False)
+    model, state = keras.Sequential(layers), State()
+    for answer in [0, 1], [1, 0]:
+        model.set_weights([np.array([answer] * 3)])
+        judge_epoch(state, {}, model, model, images, keep)
+    assert (state.best_epoch, state.best_weights[0][0].argmax()) == (epoch, 2 - epoch)
+
+
+@pytest.mark.backends
+def test_accumulated_steps_make_the_update_of_one_large_batch():
+    random = np.random.default_rng(0)
+    images, targets = random.normal(size=(24, 5)), np.eye(3)[random.integers(3, size=24)]
+    weights = []
+    for steps in 1, 3:
+        keras.utils.set_random_seed(0)
+        model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3)])
+        compile_for_training(model, Recipe(accumulate=steps, learning_rate=0.1, clip_norm=0.1))
+        model.fit(images, targets, 12 // steps, epochs=2, shuffle=False, verbose=0)
+        weights.append(model.get_weights()[0])
+    np.testing.assert_allclose(*weights, atol=1e-5)

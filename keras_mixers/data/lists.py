@@ -1,0 +1,91 @@
+"""Data sets whose publishers list the images in a file. Another layout gives None."""
+
+import csv
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from keras_mixers.data.dataset import Dataset, Split
+from tflite_export.errors import InputError
+from tflite_export.runner import find_images
+
+HAM10000_SHARES = {"validation": 0.15, "test": 0.15}
+
+
+def read_dogs(root: Path) -> Dataset | None:
+    """Stanford Dogs: Images/, and train_list and test_list as .mat files or as text."""
+    for folder in root, root / "lists":
+        for suffix in ".mat", ".txt":
+            train, test = (folder / f"{split}_list{suffix}" for split in ("train", "test"))
+            if train.is_file() and (root / "Images").is_dir():
+                return _listed(root, train, test)
+    return None
+
+
+def read_indoor67(root: Path) -> Dataset | None:
+    """MIT Indoor-67: Images/, TrainImages.txt and TestImages.txt."""
+    train, test = root / "TrainImages.txt", root / "TestImages.txt"
+    return _listed(root, train, test) if train.is_file() else None
+
+
+def read_ham10000(root: Path) -> Dataset | None:
+    """HAM10000: its CSV, and the images in any folders. A lesion's photos share a split."""
+    tables = (root / f"HAM10000_metadata{suffix}" for suffix in (".csv", ""))
+    table = next((path for path in tables if path.is_file()), None)
+    if table is None:
+        return None
+    try:
+        rows = [(r["image_id"], r["dx"], r["lesion_id"]) for r in csv.DictReader(_lines(table))]
+    except KeyError as error:
+        raise InputError(f"{table}: it has no column {error}, between commas") from None
+    if not rows or not all(map(all, rows)):
+        raise InputError(f"{table}: each row needs an image_id, a dx and a lesion_id")
+    images, diagnoses, lesions = zip(*sorted(rows), strict=True)
+    files = {Path(file).stem: file for file in find_images(root)}
+    classes, labels = np.unique(diagnoses, return_inverse=True)
+    everything = Split([files.get(name, str(root / f"{name}.jpg")) for name in images], labels)
+    return Dataset(str(root), classes.tolist(), everything.divided(HAM10000_SHARES, lesions))
+
+
+def _listed(root: Path, train: Path, test: Path) -> Dataset:
+    """Each entry is CLASS/FILE, under Images/."""
+    entries = {"train": _entries(train), "test": _entries(test)}
+    classes = sorted({entry.partition("/")[0] for split in entries.values() for entry in split})
+    positions = {name: index for index, name in enumerate(classes)}
+    splits = {
+        name: Split(
+            [str(root / "Images" / entry) for entry in split],
+            np.array([positions[entry.partition("/")[0]] for entry in split]),
+        )
+        for name, split in entries.items()
+    }
+    return Dataset(str(root), classes, splits)
+
+
+def _entries(path: Path) -> list[str]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
+    lines = _matlab_list(path) if path.suffix == ".mat" else _lines(path)
+    # A number after the name is a label, which the folder gives too.
+    entries = sorted(re.sub(r"\s+\d+$", "", line.strip()).replace("\\", "/") for line in lines)
+    if not entries or not all("/" in entry for entry in entries):
+        raise InputError(f"{path}: expected CLASS/FILE on each line")
+    return entries
+
+
+def _matlab_list(path: Path) -> Iterable[str]:
+    from scipy.io import loadmat
+
+    try:
+        return [str(name) for name in loadmat(path, squeeze_me=True)["file_list"]]
+    except Exception as error:  # SciPy raises many types on damaged files
+        raise InputError(f"{path}: not a MATLAB file with a file_list: {error}") from None
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        return [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text. Save it in that encoding") from None

@@ -1,0 +1,123 @@
+"""Data-parallel training on Keras' own engines."""
+
+import hashlib
+import math
+import operator
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import keras
+import numpy as np
+
+from tflite_export.errors import InputError
+
+CLUSTER = "KERAS_DISTRIBUTION_JOB_ADDRESSES"
+
+Epoch = Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]]
+
+
+@dataclass(frozen=True)
+class Devices:
+    """Variables made within `scope` are on every device, and `fit` there splits each batch."""
+
+    count: int = 1
+    scope: Callable[[], AbstractContextManager[Any]] = nullcontext
+    processes: int = 1
+    index: int = 0  # of this process
+    feed: Callable[[Epoch], Any] = operator.call  # makes `fit`'s input
+
+    @property
+    def is_writer(self) -> bool:
+        return self.index == 0
+
+    def check(self, batch_size: int, accumulate: int) -> None:
+        # Images are mixed in pairs, and a pair stays in one process.
+        unit = math.lcm(self.count, 2 * self.processes) if self.processes > 1 else self.count
+        if batch_size % unit:
+            raise InputError(
+                f"`batch_size` must be a multiple of {unit} on these {self.count} devices, "
+                f"and the batch has {batch_size} images"
+            )
+        if self.count > 1 and accumulate > 1 and keras.backend.backend() == "tensorflow":
+            raise InputError(
+                "Keras cannot `accumulate` on several of TensorFlow's devices. "
+                "Raise `batch_size` instead, or set KERAS_BACKEND=jax"
+            )
+
+    def gather(self, value: Any) -> list[Any]:
+        """Each process's number or array. It waits until all have asked."""
+        if self.processes == 1:
+            return [value]
+        from jax.experimental.multihost_utils import process_allgather
+
+        return process_allgather(np.asarray(value)).tolist()
+
+    def require_same(self, what: str, value: Any) -> None:
+        digests = self.gather(np.frombuffer(hashlib.sha1(repr(value).encode()).digest(), np.uint8))
+        if len(np.unique(digests, axis=0)) > 1:
+            raise InputError(f"the processes differ in {what}")
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """All processes leave this block at once, and if one fails in it they all do."""
+        try:
+            yield
+        except Exception:
+            self.gather(True)
+            raise
+        if any(failed := self.gather(False)):
+            raise InputError(f"process {failed.index(True)} failed. Its output says why")
+
+
+def is_first_process() -> bool:
+    """Known without joining the others, for a parent whose children will."""
+    return os.getenv("KERAS_DISTRIBUTION_PROCESS_ID", "0") == "0"
+
+
+def find_devices(parallel: bool) -> Devices:
+    """One, or all that the backend sees. A JAX cluster in the environment implies `parallel`."""
+    backend, in_cluster = keras.backend.backend(), CLUSTER in os.environ
+    if not (parallel or in_cluster):
+        return Devices()
+    if backend == "jax":
+        return _with_jax(in_cluster)
+    if backend == "tensorflow" and not in_cluster:
+        return _with_tensorflow()
+    what = f"several processes ({CLUSTER} is set)" if in_cluster else "`parallel`"
+    raise InputError(f"{backend} cannot train with {what}. Set KERAS_BACKEND=jax")
+
+
+@cache
+def _with_jax(in_cluster: bool) -> Devices:
+    import jax
+
+    if in_cluster:
+        try:
+            keras.distribution.initialize()
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"cannot join the processes at {CLUSTER}: {error}") from None
+    mesh = keras.distribution.DeviceMesh([jax.device_count()], ["batch"], jax.devices())
+    scope = keras.distribution.DataParallel(mesh, auto_shard_dataset=False).scope
+    return Devices(jax.device_count(), scope, jax.process_count(), jax.process_index())
+
+
+@cache
+def _with_tensorflow() -> Devices:
+    import tensorflow as tf
+
+    found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+    if len(found) == 1:
+        return Devices()
+    return Devices(len(found), tf.distribute.MirroredStrategy(found).scope, feed=_replayable)
+
+
+def _replayable(epoch: Epoch) -> Any:
+    """A strategy reads ahead and then starts again, so a plain generator would lose batches."""
+    import tensorflow as tf
+
+    signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in next(epoch()))
+    return tf.data.Dataset.from_generator(epoch, output_signature=signature).prefetch(2)

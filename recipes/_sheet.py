@@ -1,0 +1,84 @@
+"""What every recipe has: its first options, and the folder of its tables, plots and settings."""
+
+import argparse
+import csv
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from keras_mixers.runtime import load_keras
+
+load_keras()
+
+from keras_mixers.reporting.tables import write_table
+from keras_mixers.reporting.text import table
+from keras_mixers.search.results import adopt
+from keras_mixers.training.run import read_json, write_json
+from tflite_export.errors import InputError
+from tflite_export.files import replacing
+from tflite_export.runner import positive
+
+NAME = Path(sys.argv[0]).stem
+
+
+def parser_for(description: str | None, models: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--out", type=Path, help=f"default: results/{NAME}")
+    parser.add_argument("--quick", action="store_true", help="a trial of about two minutes")
+    parser.add_argument(
+        "--models", nargs="+", choices=models, default=models, metavar="M", help=", ".join(models)
+    )
+    parser.add_argument("--size", type=positive, default=224, help="pixels (default: 224)")
+    return parser
+
+
+def parse(parser: argparse.ArgumentParser, quick: dict[str, Any]) -> argparse.Namespace:
+    """`quick` holds the defaults under --quick."""
+    if is_quick := parser.parse_args().quick:
+        parser.set_defaults(**quick)
+    options = parser.parse_args()
+    options.out = options.out or Path("results", NAME + "-quick" * is_quick)
+    return options
+
+
+def published(name: str) -> list[dict[str, Any]]:
+    with Path(__file__).with_name("published").joinpath(f"{name}.csv").open() as file:
+        return [
+            {key: json.loads(text) if text[0].isdigit() else text for key, text in row.items()}
+            for row in csv.DictReader(file)
+        ]
+
+
+class Sheet:
+    """`caption` goes above each table, and says how the figures were made."""
+
+    def __init__(self, folder: Path, caption: str) -> None:
+        self.folder, self.caption = folder.expanduser(), caption
+        self.tables: dict[str, str] = {}
+        self.settings_file = self.folder / "settings.json"
+        if (
+            self.settings_file.exists()
+            and (owner := read_json(self.settings_file)["recipe"]) != NAME
+        ):
+            raise InputError(f"{folder}: holds the results of {owner}. Choose another --out")
+
+    def settings(self, content: dict[str, Any]) -> None:
+        adopt(self.folder)
+        write_json(self.settings_file, {"recipe": NAME} | content)
+
+    def table(self, name: str, rows: Sequence[dict[str, Any]]) -> None:
+        headers = list(dict.fromkeys(key for row in rows for key in row))
+        cells = [[row.get(key) for key in headers] for row in rows]
+        write_table(self.folder / name, headers, cells, self.caption)
+        self.tables[name] = table(headers, cells)
+
+    def plot(self, figure: Figure) -> None:
+        with replacing(self.folder / "plot.png") as draft:
+            figure.savefig(draft, dpi=130)
+
+    def __str__(self) -> str:
+        return "\n\n".join(["", self.caption, *self.tables.values(), f"All in {self.folder}"])

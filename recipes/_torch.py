@@ -1,0 +1,93 @@
+"""timm's and torchvision's models, trained by the same `fit` and batches as ours, on one device.
+
+They are saved as safetensors, because loading a torch module from a .keras file can run code.
+"""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import keras
+import torch
+from safetensors.torch import save_model
+from torch.utils.flop_counter import FlopCounterMode
+
+from keras_mixers.data.prepared import prepare
+from keras_mixers.data.sources import open_data
+from keras_mixers.layers.stem import IMAGENET_MEAN, IMAGENET_STD
+from keras_mixers.recipe import Recipe
+from keras_mixers.reporting.report import training_report
+from keras_mixers.training import defaults
+from keras_mixers.training.fit import fit, plain_batches
+from keras_mixers.training.run import Run, write_json
+from tflite_export.errors import InputError
+from tflite_export.files import replacing
+from tflite_export.inference import predict
+from tflite_export.runner import Resize
+
+
+class Wrapped(keras.Model):
+    """RGB in 0–255, channels last, to logits."""
+
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.inner = keras.layers.TorchModuleWrapper(network)
+        self.built = True
+
+    def call(self, pixels: Any, training: bool = False) -> Any:
+        return self.inner(normalised(pixels), training=training)
+
+
+def normalised(pixels: Any) -> torch.Tensor:
+    x = keras.ops.cast(pixels, "float32")
+    return ((x - x.new_tensor(IMAGENET_MEAN)) / x.new_tensor(IMAGENET_STD)).permute(0, 3, 1, 2)
+
+
+def create(recipe: Recipe, classes: int, size: int) -> torch.nn.Module:
+    library, _, name = recipe.model.partition(":")
+    keras.utils.set_random_seed(recipe.seed)
+    if library == "torchvision":
+        import torchvision
+
+        return torchvision.models.get_model(name, num_classes=classes)
+    import timm
+
+    options: dict[str, Any] = {} if "ghostnet" in name else {"drop_path_rate": recipe.drop_path}
+    if (
+        "swin" in name
+    ):  # its windows must keep their size, and so their weights, as the size changes
+        options |= {"img_size": size, "always_partition": recipe.size != 224 or size != 224}
+    return timm.create_model(name, num_classes=classes, **options)
+
+
+def train(data: str, out: Path, parallel: bool, **options: Any) -> None:
+    started, dataset, run = time.monotonic(), open_data(data), Run(out)
+    recipe, classes = defaults.complete(options, dataset), len(dataset.classes)
+    if recipe.distill or recipe.variant or not recipe.from_scratch or recipe.keep != "last":
+        raise InputError(f"{recipe.model} trains only as it is, from scratch, to its last epoch")
+    network = create(recipe, classes, recipe.size)
+    model = Wrapped(network)
+
+    def learner_for(size: int) -> keras.Model:
+        one_size = "swin" in recipe.model and size != recipe.size
+        return Wrapped(create(recipe, classes, size)) if one_size else model
+
+    resize = Resize(recipe.size, recipe.size, recipe.crop)
+    images = prepare(dataset, resize, recipe.validation_fraction, recipe.seed)
+    with run.claimed(recipe, set(options), dataset.fingerprint):
+        state = fit(model, learner_for, recipe, images, run.checkpoint, started)
+        # Keras does not see torch's running statistics, so it neither saves nor refreshes them.
+        torch.optim.swa_utils.update_bn(map(normalised, plain_batches(images, recipe)), network)
+        with replacing(run.folder / "model.safetensors") as draft:
+            save_model(network, str(draft))
+        predicted = predict(model, images.scored).argmax(-1)
+        report = training_report(recipe, images, model, state, predicted)
+        write_json(run.report_file, report | _cost(network, recipe.size) | {"export": None})
+        run.checkpoint.unlink()
+
+
+def _cost(network: torch.nn.Module, size: int) -> dict[str, int]:
+    with FlopCounterMode(display=False) as counter:
+        network.eval()(normalised(keras.ops.zeros((1, size, size, 3))))
+    parameters = sum(parameter.numel() for parameter in network.parameters())
+    return {"parameters": parameters, "multiply_adds": counter.get_total_flops() // 2}

@@ -1,0 +1,79 @@
+"""Calling a function in a new process, which ends with this one and leaves no temporary files."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import cloudpickle
+
+from tflite_export.errors import USER_ERRORS, ChildError
+from tflite_export.runner import quiet
+
+Result = TypeVar("Result")
+
+CPU_ONLY = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
+
+
+@contextmanager
+def started(
+    job: Callable[[], Result], environment: dict[str, str], silent: bool = False
+) -> Iterator[Callable[[], Result]]:
+    """Gives a function that waits for the job's result, or raises its error."""
+    with tempfile.TemporaryDirectory() as folder, open(Path(folder, "log"), "w") as log:
+        paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "TMPDIR": folder}
+        Path(folder, "job").write_bytes(cloudpickle.dumps(job))
+        output = log if silent else None
+        with subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as child; child._serve()"],
+            env=os.environ | environment | paths,
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+        ) as process:
+            yield lambda: _result(process, Path(folder))
+
+
+def call(job: Callable[[], Result], environment: dict[str, str] | None = None) -> Result:
+    with started(job, environment or {}) as result:
+        return result()
+
+
+def _result(process: subprocess.Popen[bytes], folder: Path) -> Any:
+    if process.wait() != 0:
+        ending = (folder / "log").read_text(errors="replace").strip()[-1500:]
+        raise ChildError(f"a child process ended with status {process.returncode}. {ending}")
+    result, error = pickle.loads((folder / "result").read_bytes())
+    if error:
+        raise error
+    return result
+
+
+def _serve() -> None:
+    """The child's side. Both pickles are in a folder that only this user can write to."""
+    folder = Path(os.environ["TMPDIR"])
+    threading.Thread(target=_end_with_parent, args=[folder], daemon=True).start()
+    with suppress(KeyboardInterrupt):  # the parent has it too, and reports it
+        with quiet():  # this imports what the job needs
+            job = pickle.loads((folder / "job").read_bytes())
+        try:
+            outcome: tuple[Any, Any] = job(), None
+        except USER_ERRORS as error:
+            outcome = None, error
+        (folder / "result").write_bytes(pickle.dumps(outcome))
+        sys.stdout.flush()
+        os._exit(0)  # unloading TensorFlow takes a second
+    os._exit(130)
+
+
+def _end_with_parent(folder: Path) -> None:
+    os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
