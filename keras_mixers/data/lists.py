@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixers.data.dataset import Dataset, Split
+from keras_mixers.data.dataset import Dataset, Split, listed
 from tflite_export.errors import InputError
 from tflite_export.runner import find_images
 
+DIAGNOSES = "akiec", "bcc", "bkl", "df", "mel", "nv", "vasc"
 HAM10000_SHARES = {"validation": 0.15, "test": 0.15}
 
 
@@ -20,14 +21,14 @@ def read_dogs(root: Path) -> Dataset | None:
         for suffix in ".mat", ".txt":
             train, test = (folder / f"{split}_list{suffix}" for split in ("train", "test"))
             if train.is_file() and (root / "Images").is_dir():
-                return _listed(root, train, test)
+                return _from_lists(root, train, test)
     return None
 
 
 def read_indoor67(root: Path) -> Dataset | None:
     """MIT Indoor-67: Images/, TrainImages.txt and TestImages.txt."""
     train, test = root / "TrainImages.txt", root / "TestImages.txt"
-    return _listed(root, train, test) if train.is_file() else None
+    return _from_lists(root, train, test) if train.is_file() else None
 
 
 def read_ham10000(root: Path) -> Dataset | None:
@@ -36,20 +37,34 @@ def read_ham10000(root: Path) -> Dataset | None:
     table = next((path for path in tables if path.is_file()), None)
     if table is None:
         return None
-    try:
-        rows = [(r["image_id"], r["dx"], r["lesion_id"]) for r in csv.DictReader(_lines(table))]
-    except KeyError as error:
-        raise InputError(f"{table}: it has no column {error}, between commas") from None
-    if not rows or not all(map(all, rows)):
-        raise InputError(f"{table}: each row needs an image_id, a dx and a lesion_id")
-    images, diagnoses, lesions = zip(*sorted(rows), strict=True)
+    images, diagnoses, lesions = zip(*sorted(_lesions(table)), strict=True)
     files = {Path(file).stem: file for file in find_images(root)}
     classes, labels = np.unique(diagnoses, return_inverse=True)
     everything = Split([files.get(name, str(root / f"{name}.jpg")) for name in images], labels)
     return Dataset(str(root), classes.tolist(), everything.divided(HAM10000_SHARES, lesions))
 
 
-def _listed(root: Path, train: Path, test: Path) -> Dataset:
+def _lesions(table: Path) -> list[tuple[str, str, str]]:
+    """Each row's image, diagnosis and lesion."""
+    lines = _lines(table) or [""]
+    reader = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True)
+    header = [name.strip().lower() for name in next(reader)]
+    rows = []
+    for cells in filter(any, reader):
+        row = dict(zip(header, map(str.strip, cells), strict=False))
+        image, diagnosis, lesion = (row.get(name, "") for name in ("image_id", "dx", "lesion_id"))
+        if not (image and lesion and diagnosis.lower() in DIAGNOSES):
+            raise InputError(
+                f"{table}: the first row must name the columns, and each other needs an image_id, "
+                f"a lesion_id and a dx among {listed(DIAGNOSES)}. This one is {row}"
+            )
+        rows.append((image, diagnosis.lower(), lesion))
+    if not rows:
+        raise InputError(f"{table}: it lists no images")
+    return rows
+
+
+def _from_lists(root: Path, train: Path, test: Path) -> Dataset:
     """Each entry is CLASS/FILE, under Images/."""
     entries = {"train": _entries(train), "test": _entries(test)}
     classes = sorted({entry.partition("/")[0] for split in entries.values() for entry in split})

@@ -150,6 +150,15 @@ def test_a_lesion_stays_in_one_split_unless_the_authors_split_is_asked_for(tmp_p
     assert sum(os.path.exists(f) for split in ours.splits.values() for f in split.sources) == 1
 
 
+def test_ham10000s_table_as_a_spreadsheet_saves_it(tmp_path):
+    table = tmp_path / "HAM10000_metadata.csv"
+    table.write_text("\ufeffLesion_ID;image_id;dx\r\nA;ISIC_1;NV \r\n;;\r\nB;ISIC_2;nv\r\n")
+    assert open_data(tmp_path).classes == ["nv"]
+    table.write_text("lesion_id,image_id,dx\nA,ISIC_1,nevus\n")
+    with pytest.raises(InputError, match=r"metadata.csv.*'nevus'"):
+        open_data(tmp_path)
+
+
 def test_imagenets_validation_images_choose_nothing(tmp_path):
     for folder in "train/n01", "train/n02", "val/n02":
         (tmp_path / "imagenet" / folder).mkdir(parents=True)
