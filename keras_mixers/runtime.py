@@ -27,5 +27,7 @@ def load_keras() -> None:
         libc.mallopt(M_MMAP_MAX, 0)
         libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
     with quiet():
-        import keras  # noqa: F401
+        import keras
+
+        keras.KerasTensor([1])  # on any backend, Keras imports TensorFlow for its first such shape
     logging.getLogger("tensorflow").setLevel(logging.ERROR)

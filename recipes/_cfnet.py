@@ -5,9 +5,8 @@ from typing import Any
 
 from _sheet import published
 from _speed import throughput
-from _study import Settings, Study, note
+from _study import Settings, Study, accuracy, note
 
-from keras_mixers.search.results import points
 from keras_mixers.training.run import Run
 
 PROTOCOL = {
@@ -73,7 +72,7 @@ class Table(Study):
         paper, row, notes = self.paper[name], dict[str, Any](model=name), {}
         for data in self.shown_data:
             outcome = self.outcome(data, name)
-            row[data], row[f"{data} ±"] = points(outcome.mean()), points(outcome.deviation())
+            row |= accuracy(outcome, data)
             row[f"{data}, paper"], notes[data] = paper.get(data), outcome.problem
         ours = self.figures(name)
         for key, (column, unit) in COLUMNS.items():

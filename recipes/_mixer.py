@@ -7,8 +7,7 @@ from _study import Settings, Study
 
 import numpy as np
 
-from keras_mixers.reporting.text import is_imbalanced
-from keras_mixers.search import Outcome, xscores
+from keras_mixers.search import xscores
 from keras_mixers.search.results import points
 
 DATA = ["cifar10", "stanford_dogs:authors", "ham10000:authors", "mit_indoor67"]
@@ -34,15 +33,6 @@ LIGHTER: dict[str, Settings] = {
 
 def protocol(data: str) -> Settings:
     return PROTOCOL | LIGHTER.get(data.partition(":")[0], {})
-
-
-def accuracy(outcome: Outcome, column: str = "accuracy") -> dict[str, Any]:
-    imbalanced = any(map(is_imbalanced, outcome.reports))
-    return {
-        column: points(outcome.mean()),
-        f"{column} ±": points(outcome.deviation()),
-        f"{column}, balanced": points(outcome.mean("balanced_accuracy")) if imbalanced else None,
-    }
 
 
 def across_data(study: Study) -> dict[str, dict[str, Any]]:

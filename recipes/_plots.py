@@ -7,25 +7,27 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Annotation
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 BLUE, ORANGE, GREY = "#1f6feb", "#d9730d", "#8a94a3"
+PLACES = [(x, y) for y in (0, 5, -5, 10, -10) for x in (5, -5)]
 
 Rows = Sequence[Mapping[str, Any]]
 Panel = tuple[str, Rows, str, str]  # a title, rows, and the columns for x and y
 
 
-def scatter(panels: Sequence[Panel], columns: int = 2, label: str = "model") -> Figure:
-    """A point for each row, with CFNet's in blue and x on a log scale."""
-    figure, grid = _grid(len(panels), columns, 6.4, 5)
+def scatter(panels: Sequence[Panel], y_label: str = "top-1 accuracy, %: {}") -> Figure:
+    """A named point for each row, with CFNet's in blue."""
+    figure, grid = _grid(len(panels), 2, 7, 5.5)
     for axes, (title, rows, x, y) in zip(grid, panels, strict=False):
         points = [row for row in rows if None not in (row.get(x), row.get(y))]
         for row in points:
-            name = row[label].rpartition(":")[2].partition("_patch")[0]
+            name = row["model"].rpartition(":")[2].partition("_patch")[0]
             colour = BLUE if name.startswith(("cfnet", "baseline")) else GREY
-            axes.plot(row[x], row[y], "o", color=colour)
-            axes.annotate(name, (row[x], row[y]), (4, 3), textcoords="offset points", fontsize=7)
-        axes.set(title=_plain(title), xlabel=_plain(x), ylabel=_plain(y))
+            axes.plot(row[x], row[y], "o", color=colour, markersize=5)
+            axes.annotate(name, (row[x], row[y]), (0, 0), textcoords="offset points", fontsize=7)
+        axes.set(title=_plain(title), xlabel=x, ylabel=_plain(y_label.format(y)))
         if not points:
             _say_not_run(axes)
         elif max(row[x] for row in points) > 5 * min(row[x] for row in points):
@@ -34,6 +36,9 @@ def scatter(panels: Sequence[Panel], columns: int = 2, label: str = "model") -> 
             axes.xaxis.set_major_formatter(FormatStrFormatter("%g"))
             axes.xaxis.set_minor_formatter(NullFormatter())
         axes.margins(0.12)
+    figure.draw_without_rendering()
+    for axes in grid:
+        _spread_names(axes)
     return figure
 
 
@@ -64,6 +69,20 @@ def _grid(count: int, columns: int, width: float, height: float) -> tuple[Figure
     for axes in grid:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, grid
+
+
+def _spread_names(axes: Axes) -> None:
+    """Moves each name to the side of its point where it covers least."""
+    taken = [point.get_window_extent() for point in axes.lines]
+    for name in (text for text in axes.texts if isinstance(text, Annotation)):
+
+        def covered(place: tuple[int, int], name: Annotation = name) -> int:
+            name.set(position=place, ha="left" if place[0] > 0 else "right", va="center")
+            box = name.get_window_extent()
+            return box.count_overlaps(taken) + 2 * (box.x0 < axes.bbox.x0)
+
+        covered(min(PLACES, key=covered))
+        taken.append(name.get_window_extent())
 
 
 def _say_not_run(axes: Axes) -> None:

@@ -11,9 +11,10 @@ from _estimate import estimate
 from _sheet import Sheet, parse, parser_for
 
 from keras_mixers.cli import as_command
+from keras_mixers.reporting.text import is_imbalanced
 from keras_mixers.search import Outcome, Results, Trials, ablate
 from keras_mixers.search.hypermodels import Settings, changed
-from keras_mixers.search.results import adopt
+from keras_mixers.search.results import adopt, points
 from keras_mixers.search.tuner import check_runs, is_worker
 from keras_mixers.training.devices import is_first_process
 from keras_mixers.training.run import Run, read_json, write_json
@@ -62,14 +63,14 @@ class Study:
             if not is_worker():  # workers wait for their chief
                 print(estimate(self.trials, self.results, self.teacher), flush=True)
                 self.before()
-            ablate(
+            results = ablate(
                 self.trials, options.out, options.seeds, options.parallel, _foreign.run, self._show
             )
             if is_first_process() and not is_worker():
                 self._measure_all()
                 print(self.sheet)
-            if self.results.failures:
-                sys.exit(f"error: these failed: {', '.join(self.results.failures)}")
+            if results.failures:
+                sys.exit(f"error: these failed: {', '.join(results.failures)}")
 
     def outcome(self, data: str, row: str) -> Outcome:
         found = self.results[_name(data, row)]
@@ -131,6 +132,15 @@ class Study:
         listed = ", ".join(f"{k} {v}" for k, v in changes.items() if paper.get(k, ...) != v)
         protocol = f"Not the paper's protocol: {listed}." if listed else "The paper's protocol."
         return f"{protocol} Columns marked 'paper' are published figures, not ours."
+
+
+def accuracy(outcome: Outcome, column: str = "accuracy") -> dict[str, Any]:
+    imbalanced = any(map(is_imbalanced, outcome.reports))
+    return {
+        column: points(outcome.mean()),
+        f"{column} ±": points(outcome.deviation()),
+        f"{column}, balanced": points(outcome.mean("balanced_accuracy")) if imbalanced else None,
+    }
 
 
 def note(problems: dict[str, str]) -> str:

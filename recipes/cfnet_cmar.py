@@ -125,7 +125,7 @@ def main() -> None:
         ("Work", rows, "M multiply-adds", "ms"),
         ("Efficiency", rows, "CMAR", "G multiply-adds/s"),
     ]
-    sheet.plot(scatter(panels))
+    sheet.plot(scatter(panels, "{}"))
     print(sheet)
 
 

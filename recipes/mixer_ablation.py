@@ -1,8 +1,8 @@
 """EfficientMixer's ablation: the baseline, eight variants, and the authors' start for NAF."""
 
-from _mixer import DATA, accuracy, across_data, protocol
+from _mixer import DATA, across_data, protocol
 from _plots import bars
-from _study import Settings, Study
+from _study import Settings, Study, accuracy
 
 VARIANTS: dict[str, Settings] = {
     "baseline": {},

@@ -1,8 +1,8 @@
 """EfficientMixer against its four baselines, on four data sets, with and without SCD."""
 
-from _mixer import DATA, accuracy, across_data, protocol
+from _mixer import DATA, across_data, protocol
 from _plots import bars
-from _study import Settings, Study, note
+from _study import Settings, Study, accuracy, note
 
 MODELS = ["efficientmixer", "efficientnet_2_5m", "convmixer", "mobilenetv2", "mobilevit_xs"]
 # Without SCD, in DATA's order. The baselines' figures are from the authors' earlier study.

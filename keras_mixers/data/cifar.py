@@ -22,6 +22,7 @@ LAYOUTS = {
     "meta": (["train"], ["test"]),
     "fine_label_names.txt": (["train.bin"], ["test.bin"]),
 }
+FILES = {name for meta, (train, test) in LAYOUTS.items() for name in (meta, *train, *test)}
 
 
 def read_cifar(path: Path) -> Dataset | None:
@@ -34,6 +35,8 @@ def read_cifar(path: Path) -> Dataset | None:
     try:
         files = _files(found[0])
         meta = next((name for name in LAYOUTS if name in files), "batches.meta")
+        if not files and found[0].is_dir():  # a folder of photos with the archive's name
+            return None
         classes, (train, test) = _classes(meta, files[meta]), LAYOUTS[meta]
         splits = {"train": _split(train, files), "test": _split(test, files)}
     except KeyError as error:
@@ -45,7 +48,8 @@ def read_cifar(path: Path) -> Dataset | None:
 
 def _files(archive: Path) -> dict[str, bytes]:
     if archive.is_dir():
-        return {file.name: file.read_bytes() for file in archive.rglob("*") if file.is_file()}
+        found = (file for file in archive.rglob("*") if file.name in FILES and file.is_file())
+        return {file.name: file.read_bytes() for file in found}
     with tarfile.open(archive) as tar:
         members = ((Path(member.name).name, tar.extractfile(member)) for member in tar)
         return {name: file.read() for name, file in members if file}

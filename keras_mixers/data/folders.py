@@ -42,6 +42,11 @@ def read_folders(root: Path) -> Dataset:
     return Dataset(str(root), classes, splits)
 
 
+def has_train_folder(root: Path) -> bool:
+    folders = _subfolders(root) if root.is_dir() else []
+    return any(SPLITS.get(f.name.lower()) == "train" and _subfolders(f) for f in folders)
+
+
 def _split_folders(root: Path) -> dict[str, Path]:
     """A folder named `train` is a split if it holds folders. If it holds images, it is a class."""
     folders = _subfolders(root)

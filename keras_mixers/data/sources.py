@@ -8,7 +8,7 @@ import numpy as np
 
 from keras_mixers.data import cifar, lists
 from keras_mixers.data.dataset import Dataset, Split
-from keras_mixers.data.folders import read_folders
+from keras_mixers.data.folders import has_train_folder, read_folders
 from keras_mixers.data.tfds import read_tfds
 from tflite_export.errors import InputError
 
@@ -66,7 +66,9 @@ def open_data(data: str | Path) -> Dataset:
 
 
 def _read(path: Path) -> Dataset:
-    """In whichever layout it has."""
+    """In whichever layout it has. The user's own split folders win over a publisher's lists."""
+    if has_train_folder(path):
+        return read_folders(path)
     readers = cifar.read_cifar, lists.read_dogs, lists.read_indoor67, lists.read_ham10000
     return next(filter(None, (read(path) for read in readers)), None) or read_folders(path)
 

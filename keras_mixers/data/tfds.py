@@ -4,6 +4,7 @@ TFDS's records can only be read in order, and only with TensorFlow. So a child p
 encoded images out once, and from then on they are files like any others.
 """
 
+import fcntl
 import hashlib
 import importlib.util
 import json
@@ -30,7 +31,10 @@ def read_tfds(name: str) -> Dataset:
         raise InputError(f"tfds:{name} needs TFDS: pip install 'keras-mixers[tfds]'")
     cache = Path(os.getenv("XDG_CACHE_HOME", "~/.cache"), "keras-mixers", "tfds").expanduser()
     environment = child.CPU_ONLY | {"TF_CPP_MIN_LOG_LEVEL": "3"}
-    folder = child.call(partial(_unpacked, name, cache), environment)
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a search's workers all start at once
+        folder = child.call(partial(_unpacked, name, cache), environment)
     index = json.loads((folder / INDEX).read_bytes())
     splits = {
         split: Split([str(_file(folder, split, i)) for i in range(len(labels))], np.array(labels))

@@ -16,7 +16,7 @@ from keras_mixers.reporting.tables import write_table
 from keras_mixers.runtime import show_log
 from keras_mixers.search.hypermodels import Settings, Trials
 from keras_mixers.search.results import Results, adopt
-from keras_mixers.training.devices import is_first_process
+from keras_mixers.training.devices import is_first_process, leave_cluster
 from tflite_export import child
 from tflite_export.errors import USER_ERRORS, InputError
 
@@ -122,4 +122,7 @@ def _options(settings: Settings, seed: int) -> Settings:
 
 def _logged(level: int, trainer: Callable[..., Any], settings: Settings) -> None:
     show_log(level)
-    trainer(**settings)
+    try:
+        trainer(**settings)
+    finally:
+        leave_cluster()

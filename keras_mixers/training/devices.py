@@ -91,6 +91,14 @@ def find_devices(parallel: bool) -> Devices:
     raise InputError(f"{backend} cannot train with {what}. Set KERAS_BACKEND=jax")
 
 
+def leave_cluster() -> None:
+    """Waits for the others, which would abort if process 0 went first. Python's exit does too."""
+    if CLUSTER in os.environ and keras.backend.backend() == "jax":
+        import jax
+
+        jax.distributed.shutdown()
+
+
 @cache
 def _with_jax(in_cluster: bool) -> Devices:
     import jax

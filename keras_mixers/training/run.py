@@ -55,10 +55,11 @@ class Run:
         saved = read_json(self.recipe_file)
         old = Recipe.of(saved["recipe"])
         # Only what either command asked for counts, so new defaults do not orphan a run.
+        was, now = old.model_dump(mode="json"), recipe.model_dump(mode="json")
         differences = [
-            f"{name} is {getattr(old, name)!r}, not {getattr(recipe, name)!r}"
+            f"{name} is {was[name]!r}, not {now[name]!r}"
             for name in sorted(asked | set(saved["asked"]))
-            if getattr(old, name) != getattr(recipe, name)
+            if was[name] != now[name]
         ]
         if saved["data_fingerprint"] != fingerprint:
             differences.append("images are not the ones given now")

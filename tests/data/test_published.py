@@ -180,6 +180,12 @@ def test_a_set_that_cannot_be_had_says_what_to_do(name, message):
         open_data(name)
 
 
+def test_a_users_own_splits_win_over_a_table_left_beside_them(photos, tmp_path):
+    (tmp_path / "train").symlink_to(photos)
+    (tmp_path / "HAM10000_metadata.csv").write_text("lesion_id,image_id,dx\nA,ISIC_1,nv\n")
+    assert len(open_data(tmp_path).splits["train"]) == 120
+
+
 def test_a_folder_wins_over_a_name(photos, tmp_path, monkeypatch):
     (tmp_path / "cifar10").symlink_to(photos)
     monkeypatch.chdir(tmp_path)

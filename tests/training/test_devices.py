@@ -30,7 +30,7 @@ pytestmark = pytest.mark.backends
 on_jax = pytest.mark.skipif(BACKEND != "jax", reason="only JAX trains in several processes")
 
 
-def cluster(*commands):
+def cluster(*commands, program=("-m", "keras_mixers", "train")):
     """One process for each command. Gives their exit statuses and outputs."""
     shared = {
         "KERAS_DISTRIBUTION_JOB_ADDRESSES": f"127.0.0.1:{free_port()}",
@@ -38,7 +38,7 @@ def cluster(*commands):
     }
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", "keras_mixers", "train", *map(str, command)],
+            [sys.executable, *program, *map(str, command)],
             env=os.environ | shared | {"KERAS_DISTRIBUTION_PROCESS_ID": str(index)},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -81,6 +81,16 @@ def test_processes_share_a_budget_in_minutes_and_only_the_first_writes(photos, t
     assert statuses == [0, 0], outputs
     assert [path.parent.name for path in tmp_path.glob("*/report.json")] == ["0"]
     assert not (tmp_path / "1").exists()
+
+
+@on_jax
+def test_processes_go_through_a_search_together(photos, tmp_path):
+    settings = SETTINGS | {"data": str(photos), "model": "fasternet_t0", "epochs": 1}
+    script = f"""from keras_mixers.search import Trials, ablate
+assert not ablate(Trials({{"only": {settings!r}}}), {str(tmp_path)!r}, seeds=[0, 1]).failures"""
+    statuses, outputs = cluster([script], [script], program=["-c"])
+    assert statuses == [0, 0], outputs
+    assert len(list(tmp_path.glob("runs/only/*/report.json"))) == 2
 
 
 @on_jax

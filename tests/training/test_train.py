@@ -20,7 +20,7 @@ from keras_mixers.training.norms import refresh_statistics
 from keras_mixers.training.run import Run
 from keras_mixers.training.schedule import learning_rate
 from keras_mixers.training.state import State
-from tests.helpers import COLOURS, SHORT_RUN, array, python, write_photos
+from tests.helpers import COLOURS, SHORT_RUN, TINY, array, python, write_photos
 from tflite_export import ExportError, InputError
 from tflite_export.runner import Resize
 
@@ -141,7 +141,8 @@ def test_a_refused_export_keeps_the_model_and_is_all_that_is_tried_again(
 
 def test_a_finished_run_is_returned_untouched(run, photos):
     times = [path.stat().st_mtime_ns for path in run.folder.iterdir()]
-    assert keras_mixers.train(photos, out=run.folder, epochs=8, **SHORT_RUN).report == run.report
+    same = SHORT_RUN | {"variant": TINY | {"depths": tuple(TINY["depths"])}}
+    assert keras_mixers.train(photos, out=run.folder, epochs=8, **same).report == run.report
     assert times == [path.stat().st_mtime_ns for path in run.folder.iterdir()]
 
 
