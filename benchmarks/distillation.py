@@ -12,7 +12,8 @@ from keras_mixers.reporting.text import percent, table
 METHODS = {
     "alone": {},
     "kd": {"distill": "kd"},
-    "dkd": {"distill": "dkd"},
+    "dkd": {"distill": "dkd", "distill_options": {"beta": 8}},
+    "dkd-beta1": {"distill": "dkd", "distill_options": {"beta": 1}},
     "reviewkd": {"distill": "reviewkd"},
     "scd": {"distill": "scd", "teacher": None, "distill_options": {"detach": True}},
     "scd-attached": {"distill": "scd", "teacher": None, "distill_options": {"detach": False}},

@@ -42,7 +42,7 @@ class DKD(Taught):
         temperature: float = 4.0,
         weight: float = 1.0,
         alpha: float = 1.0,
-        beta: float = 8.0,
+        beta: float = 1.0,
         warmup_steps: int = 200,
         **kwargs: Any,
     ) -> None:

@@ -138,3 +138,12 @@ def test_conv_mixer_block():
         y = conv(y, unit) + array(unit.bias)
         y = batch_norm(y * (1 + erf(y / np.sqrt(2))) / 2, norm)
     assert_gives(layer, X + y)
+
+
+@pytest.mark.backends
+@pytest.mark.parametrize(("size", "strides"), [(3, 1), (3, 2), (7, 1)])
+@pytest.mark.parametrize("sides", [(1, 1), (2, 2), (2, 9)])
+def test_training_on_a_map_smaller_than_the_kernel_is_the_same_convolution(sides, size, strides):
+    x = np.random.default_rng(0).normal(size=(2, *sides, 3)).astype("float32")
+    layer = layers.ConvNorm(4, size, strides, norm=False)
+    np.testing.assert_allclose(array(layer(x, training=True)), array(layer(x)), atol=1e-5)
