@@ -7,11 +7,12 @@ import platform
 
 from tflite_export.runner import quiet
 
+PACKAGES = "keras_mixers", "tflite_export"
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def show_log(level: int) -> None:
-    for log in map(logging.getLogger, ["keras_mixers", "tflite_export"]):
+    for log in map(logging.getLogger, PACKAGES):
         log.setLevel(level)
         log.handlers, log.propagate = [logging.StreamHandler()], False
 

@@ -7,7 +7,8 @@ import time
 
 import pytest
 
-from keras_mixers.cli import PACKAGES, main
+from keras_mixers.cli import main
+from keras_mixers.runtime import PACKAGES
 from tests.helpers import TINY, python, write_photos
 
 
