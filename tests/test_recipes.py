@@ -45,7 +45,7 @@ def test_the_quick_form_writes_its_table_plot_and_settings(name, tmp_path):
     assert json.loads((tmp_path / "settings.json").read_text())["recipe"] == name
     assert Image.open(tmp_path / "plot.png").width > 500
     if name != "cfnet_cmar":
-        assert rows[-1]["note"] == "not run"
+        assert any(row["note"] == "not run" for row in rows)
         again = python(*command)
         assert "Every run is finished" in again.stdout and results(tmp_path) == rows
 

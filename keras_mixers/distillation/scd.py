@@ -23,7 +23,7 @@ class SCD(Distiller):
         twin: keras.Model | None = None,
         temperature: float = 2.0,
         weight: float = 1.0,
-        detach: bool = True,
+        detach: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(student, **kwargs)
