@@ -48,8 +48,8 @@ class Recipe(BaseModel):
     clip_norm: float | None = Field(None, gt=0, description="a limit on the gradient's global norm")
     label_smoothing: float = Field(0.1, ge=0, lt=1, description="the share spread over all classes")
     drop_path: float = Field(0.0, ge=0, lt=1, description="stochastic depth in the last block")
-    mixed_precision: Literal["mixed_float16", "mixed_bfloat16"] | None = Field(
-        None, description="a Keras policy to train under"
+    mixed_precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] | None = Field(
+        None, description="Keras' policy in training (default: mixed_bfloat16 on a CPU that has it)"
     )
 
     validation_fraction: float = Field(

@@ -62,7 +62,10 @@ def create(recipe: Recipe, classes: int, size: int) -> torch.nn.Module:
 
 def train(data: str, out: Path, parallel: bool, **options: Any) -> None:
     started, dataset, run = time.monotonic(), open_data(data), Run(out)
-    recipe, classes = defaults.complete(options, dataset), len(dataset.classes)
+    recipe, classes = (
+        defaults.complete(options | {"mixed_precision": "float32"}, dataset),
+        len(dataset.classes),
+    )
     if recipe.distill or recipe.variant or not recipe.from_scratch or recipe.keep != "last":
         raise InputError(f"{recipe.model} trains only as it is, from scratch, to its last epoch")
     network = create(recipe, classes, recipe.size)

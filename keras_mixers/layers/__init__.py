@@ -10,6 +10,7 @@ from keras_mixers.layers.conv_norm import ConvNorm
 from keras_mixers.layers.description import Description
 from keras_mixers.layers.drop_path import DropPath
 from keras_mixers.layers.naf import NAF
+from keras_mixers.layers.partial_conv import PartialConv
 from keras_mixers.layers.rep_conv import RepConv
 from keras_mixers.layers.stem import Stem
 
@@ -26,6 +27,7 @@ __all__ = [
     "DropPath",
     "GroupNorm",
     "MixerUnits",
+    "PartialConv",
     "RepConv",
     "Stem",
 ]

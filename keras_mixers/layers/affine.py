@@ -43,3 +43,16 @@ class GroupNorm(Affine):
         x = x - ops.mean(x, (1, 2, 3), keepdims=True)
         x = x * ops.rsqrt(ops.mean(x * x, (1, 2, 3), keepdims=True) + self.epsilon)
         return ops.cast(super().call(x), self.compute_dtype)
+
+
+def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, epsilon: float) -> Tensor:
+    """Several `GroupNorm`s side by side, in the form that trains fastest."""
+    wide, size = ops.cast(x, "float32"), x.shape[-1] // groups
+
+    def group_means(y: Tensor) -> Tensor:
+        means = ops.mean(ops.reshape(ops.mean(y, (1, 2)), (-1, 1, 1, groups, size)), -1)
+        return ops.repeat(means, size, -1)
+
+    mean = group_means(wide)
+    scale = gamma * ops.rsqrt(ops.relu(group_means(wide * wide) - mean * mean) + epsilon)
+    return ops.cast(wide * scale + (beta - mean * scale), x.dtype)

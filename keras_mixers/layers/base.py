@@ -4,6 +4,8 @@ from typing import Any, Self, TypeVar
 
 import keras
 
+from keras_mixers.layers.batch_norm import BatchNormalization
+
 Tensor = Any
 Shape = tuple[Any, ...]
 LayerT = TypeVar("LayerT", bound=keras.Layer)
@@ -20,8 +22,8 @@ class Block(keras.Layer):
         layer.build(shape)
         return layer
 
-    def batch_norm(self, shape: Shape, epsilon: float = 1e-5) -> keras.layers.BatchNormalization:
-        return self.child(keras.layers.BatchNormalization, shape, momentum=0.9, epsilon=epsilon)
+    def batch_norm(self, shape: Shape, epsilon: float = 1e-5) -> BatchNormalization:
+        return self.child(BatchNormalization, shape, momentum=0.9, epsilon=epsilon)
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         return shape

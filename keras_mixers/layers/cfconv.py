@@ -4,7 +4,7 @@ from typing import Any
 
 from keras import ops
 
-from keras_mixers.layers.affine import GroupNorm
+from keras_mixers.layers.affine import GroupNorm, group_norm
 from keras_mixers.layers.base import (
     Block,
     Fused,
@@ -17,6 +17,7 @@ from keras_mixers.layers.base import (
 )
 from keras_mixers.layers.cmu import CMU
 from keras_mixers.layers.conv_norm import ConvNorm
+from keras_mixers.layers.one_pass import in_one_pass
 from keras_mixers.layers.rep_conv import RepConv
 from tflite_export.errors import InputError
 
@@ -69,17 +70,18 @@ class CFConv(Block):
         """Everything before the last 1×1."""
         if training and self.trainable:
             self._choose()
-        pairs = zip(self.squeezes, self.norms, strict=True)
-        groups = [norm(squeeze(x, training=training)) for squeeze, norm in pairs]
-        is_chosen = [ops.equal(self.chosen, index) for index in range(self.groups)]
-        focus = groups[0]
-        for chosen, group in zip(is_chosen[1:], groups[1:], strict=True):
-            focus = ops.where(chosen, group, focus)
+        kernel = ops.concatenate([squeeze.kernel for squeeze in self.squeezes], -1)
+        gamma = ops.concatenate([norm.gamma for norm in self.norms])
+        beta = ops.concatenate([norm.beta for norm in self.norms])
+        squeezed, epsilon = self.squeezes[0].apply(x, kernel, training), self.norms[0].epsilon
+        full = in_one_pass(
+            group_norm, training, squeezed, gamma, beta, groups=self.groups, epsilon=epsilon
+        )
+        focus = in_one_pass(_pick, training, full, self.chosen, groups=self.groups)
         rich = self.branches(focus, training=training)
         if self.cmu is not None:
-            return self.cmu([rich, ops.concatenate(groups, -1)], training=training)
-        parts = [ops.where(chosen, rich, g) for chosen, g in zip(is_chosen, groups, strict=True)]
-        return ops.concatenate(parts, -1)
+            return self.cmu([rich, full], training=training)
+        return in_one_pass(_put_back, training, rich, full, self.chosen)
 
     def _choose(self) -> None:
         # The groups start level, so a choice that never settled would keep changing hands.
@@ -101,3 +103,15 @@ class CFConv(Block):
     def fuse(self) -> Fused:
         x = self.symbolic_input()
         return Fused(x, self.project.fuse()(self.fused_features(x)))
+
+
+def _pick(full: Tensor, chosen: Tensor, groups: int) -> Tensor:
+    focus, *others = ops.split(full, groups, -1)
+    for index, group in enumerate(others, 1):
+        focus = ops.where(ops.equal(chosen, index), group, focus)
+    return focus
+
+
+def _put_back(rich: Tensor, full: Tensor, chosen: Tensor) -> Tensor:
+    groups = enumerate(ops.split(full, full.shape[-1] // rich.shape[-1], -1))
+    return ops.concatenate([ops.where(ops.equal(chosen, i), rich, g) for i, g in groups], -1)

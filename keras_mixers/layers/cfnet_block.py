@@ -44,9 +44,8 @@ class CFNetBlock(Block):
     def call(self, x: Tensor, training: bool = False) -> Tensor:
         if training:
             # Nothing lies between these two 1×1s, so multiply their kernels, not the map twice.
-            kernels = (conv.kernel.value[0, 0] for conv in (self.cfconv.project, self.expand))
-            merged = ops.cast(ops.matmul(*kernels), self.compute_dtype)
-            hidden = self.expand.finish(ops.matmul(self.cfconv.features(x, True), merged), True)
+            merged = ops.matmul(self.cfconv.project.kernel, ops.squeeze(self.expand.kernel, (0, 1)))
+            hidden = self.expand.apply(self.cfconv.features(x, True), merged, True)
         else:
             hidden = self.expand(self.cfconv(x))
         return x + self.drop_path(self.reduce(hidden, training=training), training=training)

@@ -13,6 +13,7 @@ from keras_mixers.layers.base import (
     with_channels,
 )
 from keras_mixers.layers.conv_norm import ConvNorm
+from keras_mixers.layers.one_pass import in_one_pass
 from tflite_export.errors import InputError
 
 
@@ -42,7 +43,7 @@ class CMU(Block):
         halves = zip(self.grouped, ops.split(diffused, 2, -1), strict=True)
         grouped = ops.concatenate([conv(half, training=training) for conv, half in halves], -1)
         full = self.pointwise(diffused, training=training) + grouped
-        return _mix(self.rich(rich, training=training), full)
+        return in_one_pass(_mix, training, self.rich(rich, training=training), full)
 
     def compute_output_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[1]

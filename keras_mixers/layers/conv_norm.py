@@ -1,5 +1,6 @@
 """The convolution that every block is made of."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -15,6 +16,8 @@ from keras_mixers.layers.base import (
 )
 from keras_mixers.layers.convolve import convolve
 from keras_mixers.layers.kernel import Kernel, float64, scale_and_shift
+from keras_mixers.layers.native import add_bias
+from keras_mixers.layers.one_pass import activate
 
 
 @serializable
@@ -52,21 +55,31 @@ class ConvNorm(Block):
         # PyTorch's default, which both papers train from.
         start = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
         size = self.kernel_size
-        self.kernel = self.add_weight((size, size, inputs, outputs), start, name="kernel")
-        self.bias = self.add_weight((outputs,), "zeros", name="bias") if self.use_bias else None
+        weight = partial(self.add_weight, autocast=False)
+        self.kernel = weight((size, size, inputs, outputs), start, name="kernel")
+        self.bias = weight((outputs,), "zeros", name="bias") if self.use_bias else None
         self.norm = self.batch_norm(output_shape) if self.use_norm else None
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        x = convolve(x, self.kernel.value, self.strides, self.padding, self.depthwise, training)
-        return self.finish(x, training)
+        return self.apply(x, self.kernel.value, training)
 
-    def finish(self, x: Tensor, training: bool) -> Tensor:
-        """Everything that follows the convolution itself."""
-        if self.bias is not None:
-            x = ops.add(x, self.bias)
-        if self.norm is not None:
-            x = self.norm(x, training=training)
-        return keras.activations.get(self.activation)(x)
+    def apply(self, x: Tensor, kernel: Tensor, training: bool) -> Tensor:
+        """With `kernel` in place of its own. A BatchNorm that is not learning scales the kernel."""
+        bias, norm = self.bias, self.norm
+        if norm is not None and not (training and norm.trainable):
+            scale, shift = norm.as_affine()
+            kernel, bias, norm = (
+                kernel * scale,
+                shift if bias is None else bias * scale + shift,
+                None,
+            )
+        kernel = ops.cast(kernel, self.compute_dtype)
+        x = convolve(x, kernel, self.strides, self.padding, self.depthwise, training)
+        if bias is not None:
+            x = (add_bias if training else ops.add)(x, ops.cast(bias, self.compute_dtype))
+        if norm is not None:
+            x = norm(x, training=True)
+        return activate(x, self.activation, training)
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         reach = 2 * self.padding - self.kernel_size

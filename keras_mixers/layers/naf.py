@@ -11,6 +11,7 @@ from keras_mixers.layers.affine import Affine
 from keras_mixers.layers.base import Block, Fused, Shape, Tensor, serializable
 from keras_mixers.layers.cbam import CBAM
 from keras_mixers.layers.kernel import float64, scale_and_shift
+from keras_mixers.layers.one_pass import in_one_pass
 
 
 @serializable
@@ -46,9 +47,9 @@ class NAF(Block):
         return w / (ops.sum(w) + 1e-6)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
-        alpha, beta, gamma = ops.unstack(ops.cast(self.coefficients(), self.compute_dtype), 3)
         attended = self.cbam(x, training=training)
-        return self.norm(alpha * x + attended * (beta + gamma * x), training=training)
+        mixed = in_one_pass(_mix, training, x, attended, self.coefficients())
+        return self.norm(mixed, training=training)
 
     def fuse(self) -> Fused:
         """The BatchNorm moves into the coefficients, which become per-channel."""
@@ -57,3 +58,8 @@ class NAF(Block):
         x = self.symbolic_input()
         attended = self.cbam.fuse()(x) * Affine.of(gamma * scale, beta * scale)(x)
         return Fused(x, Affine.of(alpha * scale, shift)(x) + attended)
+
+
+def _mix(x: Tensor, attended: Tensor, coefficients: Tensor) -> Tensor:
+    alpha, beta, gamma = ops.unstack(ops.cast(coefficients, x.dtype), 3)
+    return alpha * x + attended * (beta + gamma * x)

@@ -40,10 +40,13 @@ class Stem(Block):
         self.conv.build(shape)
 
     def call(self, x: Tensor, training: bool = False) -> Tensor:
+        # Along whole rows, because broadcasting over three channels is slow.
+        x, (_, height, width, _) = ops.cast(x, self.compute_dtype), ops.shape(x)
         scale, shift = (
-            ops.convert_to_tensor(v, self.compute_dtype) for v in (self.scale, self.shift)
+            ops.tile(ops.convert_to_tensor(v, x.dtype), [width]) for v in (self.scale, self.shift)
         )
-        return self.conv(ops.cast(x, self.compute_dtype) * scale + shift, training=training)
+        rows = ops.reshape(x, (-1, 3 * width)) * scale + shift
+        return self.conv(ops.reshape(rows, (-1, height, width, 3)), training=training)
 
     def compute_output_shape(self, shape: Shape) -> Shape:
         return self.conv.compute_output_shape(shape)

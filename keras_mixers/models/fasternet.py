@@ -6,7 +6,7 @@ from typing import Any, Literal
 import keras
 from pydantic import PositiveInt
 
-from keras_mixers.layers import ConvNorm, DropPath, Stem
+from keras_mixers.layers import ConvNorm, DropPath, PartialConv, Stem
 from keras_mixers.layers.base import Tensor
 from keras_mixers.models.variant import Variant, end_stage, stem_stride_for
 
@@ -38,12 +38,10 @@ class FasterNet(Variant):
         return x
 
     def block(self, x: Tensor, stage: int, index: int, drop_path: float) -> Tensor:
-        """`x + MLP(a 3×3 on the first quarter of the channels, beside the rest)`."""
+        """`x + MLP(PartialConv(x))`."""
         width = x.shape[-1]
-        part = ConvNorm(width // 4, 3, norm=False)(x[..., : width // 4])
-        y = keras.ops.concatenate([part, x[..., width // 4 :]], -1)
-        y = ConvNorm(width, norm=False)(ConvNorm(2 * width, activation=self.activation)(y))
-        return x + DropPath(drop_path)(y)
+        y = ConvNorm(2 * width, activation=self.activation)(PartialConv()(x))
+        return x + DropPath(drop_path)(ConvNorm(width, norm=False)(y))
 
     def head(self, pooled: Tensor) -> Tensor:
         return keras.layers.Dense(self.head_width, self.activation, use_bias=False, name="head")(

@@ -7,11 +7,10 @@ import keras
 import numpy as np
 
 from keras_mixers.data.batches import Batches
-from keras_mixers.layers.convolve import wants_xla
+from keras_mixers.layers.native import wants_xla
 from keras_mixers.quantization.operations import is_trainable
 from keras_mixers.quantization.simulation import Simulation
 from tflite_export.gate import dim, low_contrast
-from tflite_export.graph import Op
 from tflite_export.quantize import Plan
 from tflite_export.runner import Network
 
@@ -32,8 +31,7 @@ def fine_tune(plan: Plan, batches: Batches, steps: int = STEPS) -> Plan | None:
     log.info("Fine-tuning with int8 rounding for %d steps", steps)
     simulation = Simulation(plan)
     rate = keras.optimizers.schedules.CosineDecay(LEARNING_RATE, steps)
-    xla = wants_xla(bool(plan.graph.of_kind(Op.DEPTHWISE_CONV_2D)))
-    simulation.compile(keras.optimizers.Adam(rate), "mse", jit_compile=xla)
+    simulation.compile(keras.optimizers.Adam(rate), "mse", jit_compile=wants_xla())
     examples = _examples(Network(bytes(plan.graph)), batches)
     simulation.fit(examples, steps_per_epoch=steps, shuffle=False, verbose=0)
     diverged = not all(np.isfinite(weight).all() for weight in simulation.get_weights())

@@ -5,6 +5,8 @@ import statistics
 from typing import Any
 
 from keras_mixers.data.dataset import Dataset, Split
+from keras_mixers.layers.native import has_fast_bfloat16
+from keras_mixers.models.applications import PREFIX
 from keras_mixers.models.registry import find_variant
 from keras_mixers.recipe import Recipe
 from tflite_export.runner import open_image
@@ -30,6 +32,7 @@ def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
     chosen |= {"size": size, "epochs": max(chosen["epochs"], math.ceil(FEWEST_STEPS / steps))}
     if size <= 64:
         chosen["min_area"] = 0.6  # a smaller crop of so few pixels often misses the object
+    chosen["mixed_precision"] = _policy(asked.model)
     if asked.teacher:
         chosen["distill"] = "kd"
     return Recipe.of(chosen | settings)
@@ -43,6 +46,9 @@ def for_teacher(recipe: Recipe) -> Recipe:
     own = {
         "model": recipe.teacher,
         "pretrained": pretrained,
+        "mixed_precision": "float32"
+        if recipe.teacher.startswith(PREFIX)
+        else recipe.mixed_precision,
         "size": max(recipe.size, chosen["size"]) if pretrained else recipe.size,
         "epochs": recipe.epochs and math.ceil(recipe.epochs * TEACHERS_SHARE),
         "minutes": recipe.minutes and recipe.minutes * TEACHERS_SHARE,
@@ -50,6 +56,11 @@ def for_teacher(recipe: Recipe) -> Recipe:
     students = {"weights", "variant", "teacher", "distill", "distill_options", *FINE_TUNING}
     students |= {"early_size", "early_epochs"}
     return Recipe.of(chosen | recipe.model_dump(exclude=students) | own)
+
+
+def _policy(model: str) -> str:
+    """In bfloat16 on a CPU, Keras' own convolutions get wrong gradients for their biases."""
+    return "mixed_bfloat16" if has_fast_bfloat16() and not model.startswith(PREFIX) else "float32"
 
 
 def _photo_size(split: Split) -> int:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import keras
 
 from keras_mixers.distillation import DKD, KD, SCD, ReviewKD
-from keras_mixers.layers.base import sublayers
-from keras_mixers.layers.convolve import wants_xla
+from keras_mixers.layers.native import wants_xla
 from keras_mixers.recipe import Recipe
+from keras_mixers.training.adamw import AdamW
 from keras_mixers.training.building import build_for
 from tflite_export.errors import InputError
 
@@ -30,7 +30,7 @@ def build_learner(
 
 
 def compile_for_training(model: keras.Model, recipe: Recipe) -> None:
-    optimizer = keras.optimizers.AdamW(
+    optimizer = AdamW(
         recipe.learning_rate,
         recipe.weight_decay,
         epsilon=1e-8,
@@ -50,15 +50,6 @@ def compile_for_training(model: keras.Model, recipe: Recipe) -> None:
 
 
 def suits_xla(model: keras.Model) -> bool:
-    return wants_xla(any(map(_is_depthwise, sublayers(model)))) and not _mirrored(model)
-
-
-def _is_depthwise(layer: keras.Layer) -> bool:
-    kinds = keras.layers.DepthwiseConv2D | keras.layers.SeparableConv2D
-    return isinstance(layer, kinds) or getattr(layer, "depthwise", False)
-
-
-def _mirrored(model: keras.Model) -> bool:
     """Keras compiles all of TensorFlow's replicas as one program, which cannot span devices."""
     strategy = getattr(model, "distribute_strategy", None)
-    return strategy is not None and strategy.num_replicas_in_sync > 1
+    return wants_xla() and not (strategy and strategy.num_replicas_in_sync > 1)

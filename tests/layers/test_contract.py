@@ -17,6 +17,7 @@ BLOCKS = {
     "depthwise": (layers.ConvNorm, {"filters": None, "kernel_size": 5, "strides": 2}, [8]),
     "patch stem": (layers.Stem, {"filters": 6, "kernel_size": 4, "strides": 4}, [3]),
     "padded stem": (layers.Stem, {"filters": 6, "kernel_size": 3, "strides": 2}, [3]),
+    "partial": (layers.PartialConv, {}, [8]),
     "repconv": (layers.RepConv, {"filters": 8}, [8]),
     "strided repconv": (layers.RepConv, {"filters": 6, "strides": 2, "activation": "relu"}, [8]),
     "cfconv": (layers.CFConv, {}, [8]),
