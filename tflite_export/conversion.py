@@ -15,8 +15,9 @@ from tflite_export.files import replacing
 from tflite_export.gate import Gate, Verdict, with_hard_copies
 from tflite_export.graph import Graph
 from tflite_export.inference import are_logits, predict
+from tflite_export.layout import fill_tiles
 from tflite_export.quantize import to_float16
-from tflite_export.rewrites import widen_constants
+from tflite_export.rewrites import pool_first, widen_operands
 from tflite_export.runner import Classifier, Network, Resize, latencies
 from tflite_export.samples import Images, class_indices, patterns
 from tflite_export.tracing import tracing
@@ -72,7 +73,8 @@ def convert(
         )
         logits = gate.are_logits if gate else are_logits(model, predict(model, samples[:1]))
         graph = Graph(result())
-    widen_constants(graph)
+    pool_first(graph)
+    widen_operands(graph)
     description = metadata.describe(graph, labels, resize, precision, logits)
 
     with replacing(path) as draft:
@@ -108,7 +110,8 @@ def _candidates(
     if precision == "int8":
         quarter = len(samples) // 4
         images = with_hard_copies(samples[:quarter]) + samples[quarter:]
-        return int8.candidates(graph, images, keep_float, fine_tune)
+        found = int8.candidates(graph, images, keep_float, fine_tune)
+        return ((fill_tiles(flatbuffer), repairs) for flatbuffer, repairs in found)
     return [(to_float16(graph) if precision == "float16" else bytes(graph), [])]
 
 

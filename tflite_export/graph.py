@@ -1,6 +1,8 @@
-"""A float32 flatbuffer as a graph that can be read and rewritten."""
+"""A flatbuffer as a graph that can be read and rewritten."""
 
 import copy
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
@@ -39,17 +41,28 @@ class Graph:
     def readers(self, tensor: int) -> list[schema.OperatorT]:
         return [operator for operator in self.operators if tensor in operator.inputs]
 
+    def maker(self, tensor: int, kind: int) -> schema.OperatorT | None:
+        """The operation that computes a tensor, if it is of that kind and free to change.
+
+        It is not if it ends in an activation, or if the tensor has several readers.
+        """
+        found = next((op for op in self.of_kind(kind) if tensor in op.outputs), None)
+        is_free = found and not found.builtinOptions.fusedActivationFunction
+        return found if is_free and len(self.readers(tensor)) == 1 else None
+
     def name(self, tensor: int) -> str:
         return str(self.tensors[tensor].name.decode())
 
+    def shape(self, tensor: int) -> list[int]:
+        return [int(side) for side in self.tensors[tensor].shape]
+
     def channels(self, tensor: int) -> int:
-        return int([1, *self.tensors[tensor].shape][-1])
+        return [1, *self.shape(tensor)][-1]
 
     def values(self, tensor: int) -> np.ndarray:
         """A constant's values."""
-        details = self.tensors[tensor]
-        dtype = flatbuffer_utils.type_to_name(details.type).lower()
-        return np.frombuffer(self.model.buffers[details.buffer].data, dtype).reshape(details.shape)
+        data = self.model.buffers[self.tensors[tensor].buffer].data
+        return np.frombuffer(data, self._dtype(tensor)).reshape(self.shape(tensor))
 
     def is_constant(self, tensor: int) -> bool:
         return tensor >= 0 and self.model.buffers[self.tensors[tensor].buffer].data is not None
@@ -73,17 +86,44 @@ class Graph:
         outputs = (int(tensor) for operator in self.operators for tensor in operator.outputs)
         return [t for t in outputs if self.tensors[t].type == schema.TensorType.FLOAT32]
 
+    def add_operator(
+        self, before: schema.OperatorT, kind: int, inputs: list[int], output: int, options: Any
+    ) -> None:
+        codes = self.model.operatorCodes
+        code = [*map(flatbuffer_utils.get_builtin_code_from_operator_code, codes), kind].index(kind)
+        if code == len(codes):
+            codes.append(schema.OperatorCodeT(kind, builtinCode=kind))
+        options_kind = getattr(schema.BuiltinOptions, type(options).__name__.removesuffix("T"))
+        operator = schema.OperatorT(code, inputs, [output], options_kind, options)
+        self.operators.insert(self.operators.index(before), operator)
+
+    def add_tensor(self, like: int, shape: Sequence[int]) -> int:
+        """A new one, of the same type and quantisation."""
+        tensor = copy.copy(self.tensors[like])
+        tensor.name += f"/{len(self.tensors)}".encode()
+        tensor.shape, tensor.shapeSignature = list(shape), None
+        self.tensors.append(tensor)
+        return len(self.tensors) - 1
+
+    def add_constant(self, like: int, values: np.ndarray) -> int:
+        tensor = self.add_tensor(like, values.shape)
+        self._store(tensor, values)
+        return tensor
+
     def set_constant(self, operator: schema.OperatorT, position: int, values: np.ndarray) -> None:
         """Gives one operation new values for a constant input, which others may share."""
-        inputs, buffers = list(operator.inputs), self.model.buffers
-        tensor = self.tensors[inputs[position]]
+        inputs = operator.inputs = list(operator.inputs)
         if len(self.readers(inputs[position])) > 1:
-            tensor = copy.copy(tensor)
-            tensor.name += f"/{len(self.tensors)}".encode()
-            inputs[position], operator.inputs = len(self.tensors), inputs
-            self.tensors.append(tensor)
+            inputs[position] = self.add_tensor(inputs[position], values.shape)
+        self._store(inputs[position], values)
+
+    def _store(self, index: int, values: np.ndarray) -> None:
+        tensor, buffers = self.tensors[index], self.model.buffers
         if sum(other.buffer == tensor.buffer for other in self.tensors) > 1:
             tensor.buffer = len(buffers)
             buffers.append(schema.BufferT())
-        tensor.shape = list(values.shape)
-        buffers[tensor.buffer].data = np.frombuffer(values.astype(np.float32).tobytes(), np.uint8)
+        tensor.shape, data = list(values.shape), values.astype(self._dtype(index)).tobytes()
+        buffers[tensor.buffer].data = np.frombuffer(data, np.uint8)
+
+    def _dtype(self, tensor: int) -> str:
+        return str(flatbuffer_utils.type_to_name(self.tensors[tensor].type).lower())

@@ -1,21 +1,50 @@
 """Changes to a float32 graph that keep its function and suit XNNPACK."""
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from tflite_export.graph import Graph, Op
 
 NARROW = 64
 
 
-def widen_constants(graph: Graph) -> None:
-    """Repeats narrow per-channel constants along the map's width.
+def widen_operands(graph: Graph) -> None:
+    """Repeats narrow per-channel operands along the map's width.
 
     XNNPACK then makes one kernel call for each row of the map instead of one for each pixel.
     """
     for operator in graph.of_kind(Op.ADD, Op.SUB, Op.MUL):
-        source, constant = operator.inputs
-        shape = graph.tensors[source].shape
-        if len(shape) == 4 and graph.is_constant(constant):
-            values = graph.values(constant)
-            if 1 < values.size <= NARROW and values.size == values.shape[-1]:
-                graph.set_constant(operator, 1, np.tile(values.reshape(-1), (1, 1, shape[2], 1)))
+        source, operand = operator.inputs
+        shape, channels = graph.shape(source), graph.channels(operand)
+        is_narrow = 1 < channels == np.prod(graph.shape(operand)) <= NARROW
+        if not (is_narrow and len(shape) == 4 and shape[2] > 1 and shape[3] == channels):
+            continue
+        zeros = np.zeros((1, 1, *shape[2:]))
+        if graph.is_constant(operand):
+            graph.set_constant(operator, 1, graph.values(operand) + zeros)
+        else:
+            row = graph.add_tensor(operand, zeros.shape)
+            terms = [operand, graph.add_constant(operand, zeros)]
+            graph.add_operator(operator, Op.ADD, terms, row, schema.AddOptionsT())
+            operator.inputs = [source, row]
+
+
+def pool_first(graph: Graph) -> None:
+    """`mean(x + 1×1(h))` as `mean(x) + 1×1(mean(h))`, so that the 1×1 runs on one pixel."""
+    for mean in graph.of_kind(Op.MEAN):
+        total, axes = mean.inputs
+        add = graph.maker(total, Op.ADD)
+        conv = add and graph.maker(add.inputs[1], Op.CONV_2D)
+        if not (add and conv and graph.is_constant(axes) and list(graph.values(axes)) == [1, 2]):
+            continue
+        maps = {(*graph.shape(t)[:3],) for t in (*add.inputs, conv.inputs[0])}
+        if maps != {(1, *graph.shape(total)[1:3])} or graph.shape(conv.inputs[1])[1:3] != [1, 1]:
+            continue
+        for reader in conv, add:
+            source, *others = reader.inputs
+            pooled = graph.add_tensor(source, [1, 1, 1, graph.channels(source)])
+            graph.add_operator(
+                reader, Op.MEAN, [source, axes], pooled, schema.ReducerOptionsT(True)
+            )
+            reader.inputs = [pooled, *others]
+            graph.tensors[reader.outputs[0]].shape = [1, 1, 1, graph.channels(total)]

@@ -39,17 +39,21 @@ class GroupNorm(Affine):
         self.epsilon = epsilon
 
     def call(self, x: Tensor) -> Tensor:
-        x = ops.cast(x, "float32")
-        x = x - ops.mean(x, (1, 2, 3), keepdims=True)
-        x = x * ops.rsqrt(ops.mean(x * x, (1, 2, 3), keepdims=True) + self.epsilon)
-        return ops.cast(super().call(x), self.compute_dtype)
+        # A whole row at a time: XNNPACK would otherwise make one call for each pixel.
+        row = (1, 1, x.shape[2] or 1, 1)
+        gamma, beta = (
+            ops.tile(ops.reshape(v, (1, 1, 1, -1)), row) for v in (self.gamma, self.beta)
+        )
+        return group_norm(x, gamma, beta, 1, self.epsilon)
 
 
 def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, epsilon: float) -> Tensor:
-    """Several `GroupNorm`s side by side, in the form that trains fastest."""
+    """Several `GroupNorm`s side by side. Only the last line passes over the map with γ and β."""
     wide, size = ops.cast(x, "float32"), x.shape[-1] // groups
 
     def group_means(y: Tensor) -> Tensor:
+        if groups == 1:
+            return ops.mean(y, (1, 2, 3), keepdims=True)
         means = ops.mean(ops.reshape(ops.mean(y, (1, 2)), (-1, 1, 1, groups, size)), -1)
         return ops.repeat(means, size, -1)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from keras import ops
 
 from keras_mixers.layers.base import (
@@ -13,8 +14,11 @@ from keras_mixers.layers.base import (
     with_channels,
 )
 from keras_mixers.layers.conv_norm import ConvNorm
+from keras_mixers.layers.kernel import Kernel
 from keras_mixers.layers.one_pass import in_one_pass
 from tflite_export.errors import InputError
+
+NARROW = 32  # up to this width, one dense 3×3 is faster on ARM than F's seven operations
 
 
 @serializable
@@ -49,17 +53,29 @@ class CMU(Block):
         return shapes[1]
 
     def fuse(self) -> Fused:
-        """Each reader of D gets its own share of that 1×1, so nothing is split."""
         rich, full = self.rich.symbolic_input(), self.diffuse.symbolic_input()
-        diffuse, half = self.diffuse.folded(), full.shape[-1] // 2
-        shares = diffuse.outputs(slice(half)), diffuse.outputs(slice(half, None))
-        grouped = [
-            conv.fuse()(self.diffuse.fuse(share)(full))
-            for conv, share in zip(self.grouped, shares, strict=True)
-        ]
-        pointwise = self.pointwise.fuse(diffuse.then(self.pointwise.folded()))(full)
-        mixed = _mix(self.rich.fuse()(rich), pointwise + ops.concatenate(grouped, -1))
-        return Fused([rich, full], mixed)
+        diffused = self._as_one(full) if full.shape[-1] <= NARROW else self._in_shares(full)
+        return Fused([rich, full], _mix(self.rich.fuse()(rich), diffused))
+
+    def _as_one(self, full: Tensor) -> Tensor:
+        """F as one 3×3. D has no bias, so that holds in the padding too."""
+        pairs = zip(self._shares(), self.grouped, strict=True)
+        halves = [share.weights[0, 0] @ conv.folded().weights for share, conv in pairs]
+        kernel = Kernel(np.concatenate(halves, -1), np.zeros(full.shape[-1]))
+        return self.pointwise.fuse(kernel + self._pointwise())(full)
+
+    def _in_shares(self, full: Tensor) -> Tensor:
+        """F, where each reader of D gets its own share of that 1×1, so nothing is split."""
+        pairs = zip(self._shares(), self.grouped, strict=True)
+        grouped = [conv.fuse()(self.diffuse.fuse(share)(full)) for share, conv in pairs]
+        return self.pointwise.fuse(self._pointwise())(full) + ops.concatenate(grouped, -1)
+
+    def _shares(self) -> tuple[Kernel, Kernel]:
+        diffuse, half = self.diffuse.folded(), self.grouped[0].filters
+        return diffuse.outputs(slice(half)), diffuse.outputs(slice(half, None))
+
+    def _pointwise(self) -> Kernel:
+        return self.diffuse.folded().then(self.pointwise.folded())
 
 
 def _mix(rich: Tensor, full: Tensor) -> Tensor:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from keras_mixers.layers.affine import Affine
 from keras_mixers.layers.base import Block, Fused, Shape, Tensor, serializable
 from keras_mixers.layers.conv_norm import ConvNorm
 from keras_mixers.layers.drop_path import DropPath
@@ -48,10 +47,10 @@ class MixerUnits(Block):
         x = self.convs[0].fuse()(inputs)
         for norm, conv in zip(self.norms[:-1], self.convs[1:], strict=True):
             if conv.padding or conv.depthwise:
-                x = conv.fuse()(Affine.of(*scale_and_shift(norm))(x))
+                x = conv.fuse()(ConvNorm.scaling(*scale_and_shift(norm))(x))
             else:
                 x = conv.fuse(conv.folded().after_affine(*scale_and_shift(norm)))(x)
-        return Fused(inputs, Affine.of(*scale_and_shift(self.norms[-1]))(x))
+        return Fused(inputs, ConvNorm.scaling(*scale_and_shift(self.norms[-1]))(x))
 
 
 @serializable

@@ -1,7 +1,7 @@
 """The convolution that every block is made of."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -48,6 +48,14 @@ class ConvNorm(Block):
         self.activation = activation
         self.depthwise = filters is None
         self.padding = 0 if kernel_size == strides else kernel_size // 2
+
+    @classmethod
+    def scaling(cls, scale: np.ndarray, shift: np.ndarray) -> Self:
+        """`x * scale + shift`. In int8, one depthwise 1×1 is faster and finer than those two."""
+        layer = cls(None, use_bias=True, norm=False, dtype="float32")
+        layer.build((None, None, None, len(scale)))
+        layer.set_weights([scale[None, None, None], shift])
+        return layer
 
     def build(self, shape: Shape) -> None:
         output_shape = self.compute_output_shape(shape)

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_mixers.layers.affine import Affine
 from keras_mixers.layers.base import Block, Fused, Shape, Tensor, serializable
 from keras_mixers.layers.cbam import CBAM
+from keras_mixers.layers.conv_norm import ConvNorm
 from keras_mixers.layers.kernel import float64, scale_and_shift
 from keras_mixers.layers.one_pass import in_one_pass
 
@@ -56,8 +56,8 @@ class NAF(Block):
         alpha, beta, gamma = float64(self.coefficients())
         scale, shift = scale_and_shift(self.norm)
         x = self.symbolic_input()
-        attended = self.cbam.fuse()(x) * Affine.of(gamma * scale, beta * scale)(x)
-        return Fused(x, Affine.of(alpha * scale, shift)(x) + attended)
+        attended = self.cbam.fuse()(x) * ConvNorm.scaling(gamma * scale, beta * scale)(x)
+        return Fused(x, ConvNorm.scaling(alpha * scale, shift)(x) + attended)
 
 
 def _mix(x: Tensor, attended: Tensor, coefficients: Tensor) -> Tensor:
