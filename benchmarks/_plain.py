@@ -5,7 +5,7 @@ from functools import partial
 import keras
 from keras import layers, ops
 
-from keras_mixers.models.registry import build, find_variant
+from keras_mixers.models.registry import find_variant
 
 
 def conv(x, filters, size=1, strides=1, **options):
@@ -58,7 +58,7 @@ def cfnet_block(x, use_cmu, groups):
     return x + conv(ops.relu(norm(conv(conv(y, width), 2 * width))), width)
 
 
-def cfnet_a(pixels, groups=split_groups):
+def cfnet_a(pixels, groups=split_groups, classes=1000):
     variant, x, position = find_variant("cfnet_a"), layers.Rescaling(1 / 64, -2)(pixels), 0
     for stage, depth in enumerate(variant.depths):
         stride = 2 if stage else 4
@@ -67,7 +67,7 @@ def cfnet_a(pixels, groups=split_groups):
             position += 1
             x = cfnet_block(x, block == depth or position % 4 == 0, groups)
     x = layers.Dense(variant.head_width, "relu", use_bias=False)(layers.GlobalAveragePooling2D()(x))
-    return layers.Dense(1000)(x)
+    return layers.Dense(classes)(x)
 
 
 def unit(x, *arguments):
@@ -85,7 +85,7 @@ def naf(x):
     return norm(0.4 * x + 0.35 * y + 0.25 * x * y)
 
 
-def efficientmixer(pixels):
+def efficientmixer(pixels, classes=10):
     variant, x = find_variant("efficientmixer"), layers.Rescaling(1 / 64, -2)(pixels)
     for width in variant.stem_widths:
         x = unit(x, width, 3)
@@ -96,7 +96,7 @@ def efficientmixer(pixels):
                 norm(layers.DepthwiseConv2D(3, padding="same", activation="gelu")(x)), width
             )
         x = naf(x)
-    return layers.Dense(10)(layers.GlobalAveragePooling2D()(x))
+    return layers.Dense(classes)(layers.GlobalAveragePooling2D()(x))
 
 
 def mobilenetv2(pixels):
@@ -106,11 +106,10 @@ def mobilenetv2(pixels):
 
 
 FORMS = {
-    ("cfnet_a", "stock"): cfnet_a,
-    ("cfnet_a", "stock, Keras' GroupNorm"): partial(cfnet_a, groups=keras_groups),
-    ("cfnet_a", "stock, our unfused layers"): lambda pixels: build(
-        "cfnet_a", input_shape=pixels.shape[1:]
-    )(pixels),
-    ("efficientmixer", "stock"): efficientmixer,
-    ("mobilenetv2", "stock"): mobilenetv2,
+    "cfnet_a": {
+        "stock": cfnet_a,
+        "stock with Keras' GroupNorm": partial(cfnet_a, groups=keras_groups),
+    },
+    "efficientmixer": {"stock": efficientmixer},
+    "mobilenetv2": {"stock": mobilenetv2},
 }

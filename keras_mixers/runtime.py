@@ -22,13 +22,17 @@ def load_keras() -> None:
     if platform.machine() == "x86_64":
         # XLA stops at 256-bit vectors unless asked. A CPU without wider ones ignores this.
         os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")
-    if platform.libc_ver()[0] == "glibc":
-        # Otherwise each step's large tensors go back to the kernel, and are faulted in again.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    keep_freed_memory()
     with quiet():
         import keras
 
         keras.KerasTensor([1])  # on any backend, Keras imports TensorFlow for its first such shape
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each step's large tensors go back to the kernel, and are faulted in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_MAX, 0)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

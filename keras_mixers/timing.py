@@ -6,18 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from keras_mixers.runtime import load_keras
+from tflite_export.profile import profile
 from tflite_export.runner import Classifier, cores, latencies
 
 
 def time_models(
-    models: Sequence[str], size: int, precision: str, threads: int | None
+    models: Sequence[str], size: int, precision: str, threads: int | None, profiled: bool
 ) -> list[dict[str, Any]]:
-    """Names and .keras files are first exported in `precision`, without the gate."""
+    """Names and .keras files are first exported in `precision`, without the gate.
+
+    With `profiled`, the rows for one thread have the time of each step too.
+    """
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         paths = [
-            _as_tflite(m, Path(folder, f"{i}.tflite"), size, precision)
-            for i, m in enumerate(models)
+            as_tflite(m, Path(folder, f"{i}.tflite"), size, precision) for i, m in enumerate(models)
         ]
         for count in range(1, (threads or cores()) + 1):
             files = [Classifier(path, count) for path in paths]
@@ -31,10 +34,12 @@ def time_models(
                 }
                 for model, file, milliseconds in zip(models, files, latencies(files), strict=True)
             ]
+        for row, path in zip(rows, paths if profiled else (), strict=False):
+            row["profile"] = profile(path)
     return rows
 
 
-def _as_tflite(name: str, path: Path, size: int, precision: str) -> Path:
+def as_tflite(name: str, path: Path, size: int, precision: str) -> Path:
     if name.endswith(".tflite"):
         return Path(name)
     load_keras()

@@ -17,7 +17,7 @@ from tflite_export.graph import Graph
 from tflite_export.inference import are_logits, predict
 from tflite_export.layout import fill_tiles
 from tflite_export.quantize import to_float16
-from tflite_export.rewrites import pool_first, widen_operands
+from tflite_export.rewrites import rewritten
 from tflite_export.runner import Classifier, Network, Resize, latencies
 from tflite_export.samples import Images, class_indices, patterns
 from tflite_export.tracing import tracing
@@ -72,14 +72,12 @@ def convert(
             else None
         )
         logits = gate.are_logits if gate else are_logits(model, predict(model, samples[:1]))
-        graph = Graph(result())
-    pool_first(graph)
-    widen_operands(graph)
+        graph = rewritten(result())
     description = metadata.describe(graph, labels, resize, precision, logits)
 
     with replacing(path) as draft:
-        candidates = _candidates(graph, precision, samples, keep_float, fine_tune)
-        flatbuffer, repairs, verdict = _first_to_pass(candidates, gate, path)
+        files = candidates(graph, precision, samples, keep_float, fine_tune)
+        flatbuffer, repairs, verdict = _first_to_pass(files, gate, path)
         metadata.write(draft, flatbuffer, description)
         network = Classifier(draft, threads=1)
         original = bytes(graph)
@@ -99,7 +97,7 @@ def convert(
         }
 
 
-def _candidates(
+def candidates(
     graph: Graph,
     precision: str,
     samples: list[np.ndarray],
@@ -116,9 +114,9 @@ def _candidates(
 
 
 def _first_to_pass(
-    candidates: Iterable[tuple[bytes, list[str]]], gate: Gate | None, path: Path
+    files: Iterable[tuple[bytes, list[str]]], gate: Gate | None, path: Path
 ) -> tuple[bytes, list[str], Verdict | None]:
-    for flatbuffer, repairs in candidates:
+    for flatbuffer, repairs in files:
         verdict = gate.check(Network(flatbuffer)) if gate else None
         if not verdict or not verdict.problems:
             return flatbuffer, repairs, verdict

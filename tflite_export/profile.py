@@ -63,7 +63,8 @@ def describe(graph: Graph, step: Step) -> tuple[str, str, str]:
         return NAMES[kind] + (f" {sides(operator.inputs[1], slice(1, 3))}" if is_conv else "")
 
     inner = [op for op in step if graph.kind(op) not in (Op.QUANTIZE, Op.DEQUANTIZE)] or step
-    return ", ".join(map(name, inner)), sides(inner[0].inputs[0]), sides(step[-1].outputs[0])
+    names = ", ".join(map(name, inner)) if len(inner) < 4 else f"{len(inner)} in float32"
+    return names, sides(inner[0].inputs[0]), sides(step[-1].outputs[0])
 
 
 def alone(graph: Graph, step: Step) -> bytes:

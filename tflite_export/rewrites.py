@@ -8,6 +8,13 @@ from tflite_export.graph import Graph, Op
 NARROW = 64
 
 
+def rewritten(flatbuffer: bytes) -> Graph:
+    graph = Graph(flatbuffer)
+    pool_first(graph)
+    widen_operands(graph)
+    return graph
+
+
 def widen_operands(graph: Graph) -> None:
     """Repeats narrow per-channel operands along the map's width.
 

@@ -46,17 +46,19 @@ def predict(file: str, images: list[str], as_json: bool) -> None:
 
 
 def benchmark(
-    models: list[str], size: int, precision: str, threads: int | None, as_json: bool
+    models: list[str], size: int, precision: str, threads: int | None, profile: bool, as_json: bool
 ) -> None:
     """Time models side by side on this machine, with 1 to N threads."""
     from keras_mixers.timing import time_models
 
-    rows = time_models(models, size, precision, threads)
+    rows = time_models(models, size, precision, threads, profile)
     lines = [
         [r["model"], r["precision"], r["threads"], f"{r['milliseconds']:.2f}", r["runtime"]]
         for r in rows
     ]
-    _show(rows, text.table(["model", "precision", "threads", "ms", "runtime"], lines), as_json)
+    tables = [text.table(["model", "precision", "threads", "ms", "runtime"], lines)]
+    tables += [text.profile_summary(row) for row in rows if "profile" in row]
+    _show(rows, "\n\n".join(tables), as_json)
 
 
 def models(size: int, as_json: bool) -> None:

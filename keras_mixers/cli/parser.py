@@ -50,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
     benchmark = add(commands.benchmark)
     benchmark.add_argument("models", nargs="+", help=f"{SAVED}, or a model's name")
     benchmark.add_argument("--threads", type=positive, help="default: one for each core, up to 4")
+    benchmark.add_argument("--profile", action="store_true", help="also time each operation")
 
     models = add(commands.models)
     for subparser in benchmark, models:

@@ -78,3 +78,18 @@ def scores_summary(scores: dict[str, Any]) -> str:
         f"Accuracy {percent(scores['accuracy'])}, balanced {percent(scores['balanced_accuracy'])}, "
         f"on {scores['images']} images (split: {scores['split']})"
     )
+
+
+def profile_summary(timed: dict[str, Any]) -> str:
+    total = sum(step["milliseconds"] for step in timed["profile"])
+    names = ["operation", "input", "output", "count"]
+    rows = [
+        [
+            *map(step.get, names),
+            f"{1000 * step['milliseconds']:.0f}",
+            percent(step["milliseconds"] / total),
+        ]
+        for step in timed["profile"]
+    ]
+    title = f"{timed['model']}: each operation alone on one thread, {total:.2f} ms in all"
+    return f"{title}\n\n{table([*names, 'µs in all', 'share'], rows)}"

@@ -1,0 +1,43 @@
+"""Clocks for functions and commands, and copies of the photos to time them on."""
+
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from PIL import Image
+
+from tflite_export.runner import find_images
+
+COMMAND = sys.executable, "-m", "keras_mixers"
+
+
+def seconds(function):
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def medians(functions, rounds):
+    """Seconds for each. They take turns, so that they share any disturbance."""
+    times = [[*map(seconds, functions)] for _ in range(rounds)]
+    return [*map(statistics.median, zip(*times, strict=True))]
+
+
+def run(*command, env=None):
+    return subprocess.run([*map(str, command)], check=True, capture_output=True, env=env).stdout
+
+
+def copy_photos(photos, folder, count, side=None):
+    """That many, from all the classes. With a `side`, as square PNG files like CIFAR's."""
+    paths = [*map(Path, find_images(photos))]
+    for index in range(count):
+        path = paths[index * len(paths) // count]
+        copy = Path(folder, path.parent.name, f"{index}{'.png' if side else path.suffix}")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if side:
+            Image.open(path).convert("RGB").resize((side, side)).save(copy)
+        else:
+            copy.write_bytes(path.read_bytes())
+    return folder
