@@ -1,6 +1,6 @@
 """What CFNet's experiments share: the protocol, and the columns of their tables."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from _sheet import published
@@ -45,17 +45,18 @@ def protocol(size_class: str = "a") -> Settings:
     return PROTOCOL | dict(zip(REGULARISERS, BY_CLASS[size_class], strict=True))
 
 
-def table_of(name: str) -> dict[str, dict[str, Any]]:
-    """The paper's rows, by the names that --models takes."""
-    return {"+".join(filter(None, [r["model"], r.get("distill")])): r for r in published(name)}
-
-
 @dataclass(kw_only=True)
 class Table(Study):
     """One of the paper's tables, with each of our columns before the paper's."""
 
-    paper: dict[str, dict[str, Any]]
+    source: str  # the paper's figures, in published/
+    rows: list[str] = field(init=False)
     epochs: int = 300
+
+    def __post_init__(self) -> None:
+        rows = published(self.source)
+        self.paper = {"+".join(filter(None, [r["model"], r.get("distill")])): r for r in rows}
+        self.rows = list(self.paper)
 
     def settings(self, data: str, row: str) -> Settings:
         return protocol(self.paper[row]["class"]) | {"model": row}

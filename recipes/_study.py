@@ -14,8 +14,8 @@ from keras_mixers.cli import as_command
 from keras_mixers.reporting.text import is_imbalanced
 from keras_mixers.search import Outcome, Results, Trials, ablate
 from keras_mixers.search.hypermodels import Settings, changed
-from keras_mixers.search.results import adopt, points
-from keras_mixers.search.tuner import check_runs, is_worker
+from keras_mixers.search.results import points
+from keras_mixers.search.tuner import is_worker
 from keras_mixers.training.devices import is_first_process
 from keras_mixers.training.run import Run, read_json, write_json
 from tflite_export.errors import InputError
@@ -57,15 +57,8 @@ class Study:
             self.sheet = Sheet(options.out, self._caption())
             self.shown_data = list(dict.fromkeys(options.data + self.data))
             self.trials = self._trials()
-            self.results = Results(self.sheet.folder, list(self.trials.trials), options.seeds)
-            check_runs(self.trials, self.results)
-            adopt(self.sheet.folder)
-            if not is_worker():  # workers wait for their chief
-                print(estimate(self.trials, self.results, self.teacher), flush=True)
-                self.before()
-            results = ablate(
-                self.trials, options.out, options.seeds, options.parallel, _foreign.run, self._show
-            )
+            hooks = _foreign.run, self._show, self._begin
+            results = ablate(self.trials, options.out, options.seeds, options.parallel, *hooks)
             if is_first_process() and not is_worker():
                 self._measure_all()
                 print(self.sheet)
@@ -102,8 +95,13 @@ class Study:
             raise InputError(f"{options.models[0]}: {_foreign.obstacle(options.models[0])}")
         return _foreign.AnyTrials(trials)
 
-    def _show(self, results: Results) -> None:
+    def _begin(self, results: Results) -> None:
         self.results = results
+        if not is_worker():  # workers wait for their chief
+            print(estimate(self.trials, results, self.teacher), flush=True)
+            self.before()
+
+    def _show(self, results: Results) -> None:
         self.sheet.settings({"seeds": self.options.seeds, "trials": self.trials.trials})
         self.publish()
 

@@ -2,7 +2,7 @@
 
 import json
 
-from _cfnet import QUICK, Table, protocol, table_of
+from _cfnet import QUICK, Table, protocol
 from _plots import scatter
 from _study import Settings
 
@@ -22,14 +22,12 @@ class Ablation(Table):
 
 
 if __name__ == "__main__":
-    paper = table_of("cfnet_ablation")
     shallow = [
         *QUICK["set"],
         ("variant.depths", [1, 1, 2, 1]),
     ]  # it compiles in a third of the time
     Ablation(
-        paper=paper,
-        rows=list(paper),
+        source="cfnet_ablation",
         data=["cifar100"],
         quick={"models": ["baseline", "groups=4"], "size": 16, "epochs": 2, "set": shallow},
     ).main(__doc__)

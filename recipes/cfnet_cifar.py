@@ -1,6 +1,6 @@
 """CFNet A to D and their baselines on CIFAR-10 and CIFAR-100: Table 1 and Figure 5."""
 
-from _cfnet import QUICK, Table, table_of
+from _cfnet import QUICK, Table
 from _plots import scatter
 
 
@@ -14,10 +14,8 @@ class Cifar(Table):
 
 
 if __name__ == "__main__":
-    paper = table_of("cfnet_cifar")
     Cifar(
-        paper=paper,
-        rows=list(paper),
+        source="cfnet_cifar",
         data=["cifar10", "cifar100"],
         quick=QUICK | {"models": ["mobilenetv2", "cfnet_a"], "epochs": 2},
     ).main(__doc__)

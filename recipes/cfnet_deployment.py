@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from _cfnet import QUICK, Table, protocol, table_of
+from _cfnet import QUICK, Table, protocol
 from _plots import scatter
 from _speed import throughput
 from _study import Settings
@@ -95,10 +95,8 @@ def in_int8(run: Run, data: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    paper = table_of("cfnet_deployment")
     Deployment(
-        paper=paper,
-        rows=list(paper),
+        source="cfnet_deployment",
         data=["imagenet"],
         teacher="resnet50",
         quick=QUICK | {"models": ["fasternet_t0+dkd"], "epochs": 2},

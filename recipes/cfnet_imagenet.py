@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from _cfnet import QUICK, Table, table_of
+from _cfnet import QUICK, Table
 from _plots import scatter
 from _speed import cpu_latency, throughput
 from _study import Settings
@@ -29,10 +29,8 @@ class ImageNet(Table):
 
 
 if __name__ == "__main__":
-    paper = table_of("cfnet_imagenet")
     ImageNet(
-        paper=paper,
-        rows=list(paper),
+        source="cfnet_imagenet",
         data=["imagenet"],
         quick=QUICK | {"models": ["fasternet_t0"], "size": 40, "epochs": 2},
     ).main(__doc__)

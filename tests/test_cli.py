@@ -72,8 +72,9 @@ def test_export_evaluate_predict_and_benchmark(cli, run, photos, tmp_path):
     scores = cli("evaluate", path, tmp_path / "data")
     assert (scores["split"], scores["images"], scores["accuracy"]) == ("test", 9, 1)
     assert cli("predict", run.keras_file, photos / "赤/2.png")[0]["label"] == "赤"
-    rows = cli("benchmark", path, run.tflite_file, "--threads", 1)
+    rows = cli("benchmark", path, run.tflite_file, "--threads", 1, "--profile")
     assert [row["precision"] for row in rows] == ["float16", "int8"]
+    assert all("CONV_2D 1×1" in {step["operation"] for step in row["profile"]} for row in rows)
 
 
 @pytest.mark.parametrize(

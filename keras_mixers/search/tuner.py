@@ -43,17 +43,19 @@ def ablate(
     parallel: bool = False,
     run: Callable[[Settings], None] = train_apart,
     publish: Callable[[Results], None] = write_results,
+    before: Callable[[Results], None] = lambda _: None,
 ) -> Results:
     """Trains each trial once for each seed, into `out`. The same call resumes, or adds to it.
 
-    `run` does one run, and `publish` is called whenever there is news. A trial that fails does not
-    stop the others: it is in the results' `failures`.
+    `run` does one run, `publish` is called whenever there is news, and `before` once the folder has
+    been checked. A trial that fails does not stop the others: it is in the results' `failures`.
     """
     if not seeds or len(set(seeds)) < len(seeds):
         raise InputError(f"`seeds` must be one or more different numbers, not {list(seeds)}")
     results = Results(Path(out).expanduser(), list(hypermodel.trials), seeds)
-    check_runs(hypermodel, results)
+    _check_runs(hypermodel, results)
     adopt(results.folder)
+    before(results)
     announce = publish if is_first_process() else lambda _: None
     announce(results)
 
@@ -105,7 +107,7 @@ class _Tuner(keras_tuner.engine.base_tuner.BaseTuner):
         return 1.0
 
 
-def check_runs(hypermodel: Trials, results: Results) -> None:
+def _check_runs(hypermodel: Trials, results: Results) -> None:
     """Runs made with other settings or images must not be taken for these."""
     for name, settings in hypermodel.trials.items():
         if "seed" in settings:

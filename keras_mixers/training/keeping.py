@@ -20,11 +20,12 @@ def judge_epoch(
 ) -> None:
     """Adds the epoch to the history. `model` is scored with each student's weights in turn."""
     students = learner.ranked(row) if isinstance(learner, Distiller) else [learner]
-    weights = students[0].get_weights()
     if validation:
         trials = (_scored(model, student.get_weights(), validation) for student in students)
         scores, weights = max(trials, key=lambda trial: trial[0]["val_accuracy"])
         row = row | scores
+    else:
+        weights = students[0].get_weights()
     state.history.append(row | {"epoch": len(state.history) + 1, "seconds": state.seconds})
     accuracies = [earlier.get("val_accuracy", 0) for earlier in state.history]
     if keep == "last" or accuracies[-1] == max(accuracies):

@@ -23,6 +23,7 @@ BLOCKS = {
     "cfconv": (layers.CFConv, {}, [8]),
     "cfconv with cmu": (layers.CFConv, {"use_cmu": True, "groups": 4}, [16]),
     "cmu": (layers.CMU, {}, [4, 8]),
+    "wide cmu": (layers.CMU, {}, [20, 40]),
     "cfnet block": (layers.CFNetBlock, {"use_cmu": True, "drop_path": 0.1}, [8]),
     "cbam": (layers.CBAM, {"reduction": 2}, [8]),
     "naf": (layers.NAF, {"start": (1.0, 2.0, 0.5)}, [8]),
