@@ -73,18 +73,15 @@ class ConvNorm(Block):
 
     def apply(self, x: Tensor, kernel: Tensor, training: bool) -> Tensor:
         """With `kernel` in place of its own. A BatchNorm that is not learning scales the kernel."""
-        bias, norm = self.bias, self.norm
+        bias, norm, learning = self.bias, self.norm, training and self.trainable
         if norm is not None and not (training and norm.trainable):
             scale, shift = norm.as_affine()
-            kernel, bias, norm = (
-                kernel * scale,
-                shift if bias is None else bias * scale + shift,
-                None,
-            )
+            kernel, bias = kernel * scale, shift if bias is None else bias * scale + shift
+            norm = None
         kernel = ops.cast(kernel, self.compute_dtype)
-        x = convolve(x, kernel, self.strides, self.padding, self.depthwise, training)
+        x = convolve(x, kernel, self.strides, self.padding, self.depthwise, learning)
         if bias is not None:
-            x = (add_bias if training else ops.add)(x, ops.cast(bias, self.compute_dtype))
+            x = (add_bias if learning else ops.add)(x, ops.cast(bias, self.compute_dtype))
         if norm is not None:
             x = norm(x, training=True)
         return activate(x, self.activation, training)
