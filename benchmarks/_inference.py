@@ -111,7 +111,8 @@ def stock(model, precision):
     import tensorflow as tf
 
     function = tf.function(model, autograph=False).get_concrete_function(tf.TensorSpec((1, *SHAPE)))
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
+    with quiet():
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([function])
     if precision != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if precision == "float16":

@@ -12,6 +12,8 @@ from keras_mixers.recipe import Recipe
 from tflite_export.runner import open_image
 
 LARGEST_SIZE = 224
+# From scratch, a short run is short of steps. This size gives it three times as many.
+SHORT_MINUTES, SHORT_SIZE = 30, 128
 FEWEST_STEPS = 300
 TEACHERS_SHARE = 1 / 3
 
@@ -26,12 +28,17 @@ def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
     asked, train = Recipe.of(settings), dataset.splits["train"]
     if asked.pretrained is None:
         settings["pretrained"] = bool(asked.weights or find_variant(asked.model).checkpoint)
-    chosen = dict(FROM_SCRATCH if Recipe.of(settings).from_scratch else FINE_TUNING)
+    from_scratch = Recipe.of(settings).from_scratch
+    chosen = dict(FROM_SCRATCH if from_scratch else FINE_TUNING)
     size = asked.size if "size" in settings else max(chosen["size"], _photo_size(train))
+    if from_scratch and "size" not in settings and (asked.minutes or math.inf) <= SHORT_MINUTES:
+        size = min(size, SHORT_SIZE)
     steps = max(1, len(train) // asked.batch_size)
     chosen |= {"size": size, "epochs": max(chosen["epochs"], math.ceil(FEWEST_STEPS / steps))}
     if size <= 64:
         chosen["min_area"] = 0.6  # a smaller crop of so few pixels often misses the object
+    elif from_scratch:
+        chosen["learning_rate"] = 5e-4
     chosen["mixed_precision"] = _policy(asked.model)
     if asked.teacher:
         chosen["distill"] = "kd"

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import operator
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,8 +16,6 @@ from tflite_export.errors import InputError
 
 CLUSTER = "KERAS_DISTRIBUTION_JOB_ADDRESSES"
 
-Epoch = Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]]
-
 
 @dataclass(frozen=True)
 class Devices:
@@ -28,7 +25,6 @@ class Devices:
     scope: Callable[[], AbstractContextManager[Any]] = nullcontext
     processes: int = 1
     index: int = 0  # of this process
-    feed: Callable[[Epoch], Any] = operator.call  # makes `fit`'s input
 
     @property
     def is_writer(self) -> bool:
@@ -120,12 +116,4 @@ def _with_tensorflow() -> Devices:
     found = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
     if len(found) == 1:
         return Devices()
-    return Devices(len(found), tf.distribute.MirroredStrategy(found).scope, feed=_replayable)
-
-
-def _replayable(epoch: Epoch) -> Any:
-    """A strategy reads ahead and then starts again, so a plain generator would lose batches."""
-    import tensorflow as tf
-
-    signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in next(epoch()))
-    return tf.data.Dataset.from_generator(epoch, output_signature=signature).prefetch(2)
+    return Devices(len(found), tf.distribute.MirroredStrategy(found).scope)

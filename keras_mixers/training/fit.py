@@ -4,11 +4,12 @@ import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 
-from keras_mixers.data.batches import Batches
+from keras_mixers.data.batches import Batch, Batches
 from keras_mixers.data.prepared import Prepared
 from keras_mixers.recipe import Recipe
 from keras_mixers.training.callbacks import Divergence, Progress
@@ -53,7 +54,7 @@ def fit(
                     compile_for_training(learner, recipe)
                     state.restore(learner, checkpoint)
                 logs = learner.fit(
-                    devices.feed(partial(batches.epoch, epoch)),
+                    _feed(partial(batches.epoch, epoch)),
                     steps_per_epoch=batches.steps,
                     callbacks=[schedule, Divergence(epoch), progress],
                     shuffle=False,
@@ -79,3 +80,19 @@ def plain_batches(data: Prepared, recipe: Recipe) -> Iterator[np.ndarray]:
     chosen = order[: REFRESH_BATCHES * recipe.batch_size]
     for indices in np.array_split(chosen, max(1, len(chosen) // recipe.batch_size)):
         yield np.stack([load_image(data.train[index], data.resize) for index in indices])
+
+
+def _feed(epoch: Callable[[], Iterator[Batch]]) -> Any:
+    """`fit`'s input. TensorFlow's own wrapper for a generator has two faults.
+
+    A strategy reads ahead and starts again, which loses batches, and its tuner is slow to stop.
+    """
+    if keras.backend.backend() != "tensorflow":
+        return epoch()
+    import tensorflow as tf
+
+    signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in next(epoch()))
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    dataset = tf.data.Dataset.from_generator(epoch, output_signature=signature)
+    return dataset.prefetch(2).with_options(options)
