@@ -47,6 +47,7 @@ def beside_peers(options):
     with tempfile.TemporaryDirectory() as folder:
         files = {}
         for name in OURS:
+            keras.utils.set_random_seed(0)
             ours, files[name] = lifelike(build(name)), Path(folder, f"{name}.tflite")
             export(ours, files[name], calibration=IMAGES, verify=False)
             for route, form in FORMS.get(name, {}).items():
@@ -79,6 +80,8 @@ def beside_peers(options):
 def whole_registry(options):
     """Milliseconds on one thread, and how many times as long the unfused model takes."""
     load_keras()
+    import keras
+
     from keras_mixers import build, fuse, list_models
     from keras_mixers.exporting import KEEP_FLOAT
     from tflite_export.conversion import PRECISIONS, candidates
@@ -86,6 +89,7 @@ def whole_registry(options):
     from tflite_export.tracing import tracing
 
     for name in list_models():
+        keras.utils.set_random_seed(0)
         model, row = lifelike(build(name)), {"model": name}
         with tracing(fuse(model)) as traced:  # once, where `export` would for each precision
             theirs = {precision: stock(model, precision) for precision in PRECISIONS}

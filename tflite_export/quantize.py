@@ -74,7 +74,7 @@ class Plan:
 
 def to_int8(plan: Plan) -> bytes:
     graph, ranges = plan.corrected_graph(), plan.bounded_ranges()
-    _balance_sums(graph, ranges)
+    _balance_scales(graph, ranges)
     # The quantiser tells tensors by name. The converter's are long, and need not be unique.
     for index, tensor in enumerate(graph.tensors):
         tensor.name = f"t{index}".encode()
@@ -102,8 +102,11 @@ def to_float16(graph: Graph) -> bytes:
     return _run(quantizer, None)
 
 
-def _balance_sums(graph: Graph, ranges: Ranges) -> None:
-    """XNNPACK takes a sum only if each term's scale is from 1/1024 to 256 times the result's."""
+def _balance_scales(graph: Graph, ranges: Ranges) -> None:
+    """XNNPACK takes a sum only if each term's scale is from 1/1024 to 256 times the result's.
+
+    A convolution's products must not pass 256 times either, or the runtime aborts.
+    """
     sums = [op for op in graph.of_kind(Op.ADD, Op.SUB) if op.outputs[0] in ranges]
 
     def widen(tensor: int, least: float) -> float:
@@ -112,8 +115,12 @@ def _balance_sums(graph: Graph, ranges: Ranges) -> None:
         ranges[tensor] = low, float(np.max(values, initial=max(low + least, 0)))
         return ranges[tensor][1] - low
 
-    for op in sums:
-        widen(int(op.outputs[0]), max(widen(int(term), 0) for term in op.inputs) / 128)
+    for op in graph.operators:
+        if op in sums:
+            widen(int(op.outputs[0]), max(widen(int(term), 0) for term in op.inputs) / 128)
+        elif graph.has_kernel(op):
+            step = graph.channel_maxima(op).max() / 127
+            widen(int(op.outputs[0]), widen(int(op.inputs[0]), 0) * step / 128)
     for op in reversed(sums):
         for term in op.inputs:
             widen(int(term), np.ptp(ranges[op.outputs[0]]) / 512)

@@ -60,6 +60,14 @@ def test_a_users_model_with_its_own_layer_a_softmax_and_a_dead_channel(tmp_path)
     np.testing.assert_allclose(scores_of(tmp_path / "m.tflite"), array(model(IMAGES)), atol=0.05)
 
 
+def test_a_gate_whose_input_has_exploded_still_loads(tmp_path):
+    pixels = keras.Input((32, 32, 3))
+    gate = keras.layers.Conv2D(4, 3)(keras.layers.Rescaling(1e6)(pixels))
+    gate = keras.layers.Conv2D(3, 3, activation="sigmoid")(keras.ops.relu(gate))
+    model = keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(gate))
+    assert convert(model, tmp_path / "m.tflite", verify=False)["partitions"] == 1
+
+
 def test_a_single_sigmoid_is_two_classes(tmp_path):
     model = own_model(keras.layers.Dense(1, "sigmoid"))
     model.layers[-1].set_weights([np.array([[-20.0], [-20], [40], [0]]), np.zeros(1)])
