@@ -10,7 +10,7 @@ from keras_mixers.layers.base import Block, Shape, Tensor, serializable
 
 @serializable
 class Affine(Block):
-    """`x * gamma + beta`: what is left of a BatchNorm that no convolution can absorb."""
+    """`x * gamma + beta`."""
 
     @classmethod
     def of(cls, scale: np.ndarray, shift: np.ndarray) -> Self:

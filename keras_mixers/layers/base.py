@@ -4,9 +4,9 @@ from typing import Any, Self, TypeVar
 
 import keras
 
+from keras_mixers.layers.backend import Tensor
 from keras_mixers.layers.batch_norm import BatchNormalization
 
-Tensor = Any
 Shape = tuple[Any, ...]
 LayerT = TypeVar("LayerT", bound=keras.Layer)
 

@@ -5,7 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_mixers.layers.native import Tensor, standardize
+from keras_mixers.layers.backend import Tensor
+from keras_mixers.layers.native import standardize
 
 
 @keras.saving.register_keras_serializable("keras_mixers")

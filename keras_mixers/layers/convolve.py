@@ -6,8 +6,7 @@ from itertools import product
 from keras import ops
 
 from keras_mixers.layers import native
-from keras_mixers.layers.base import Tensor
-from keras_mixers.layers.native import BACKEND, LAYOUT, on_cpu
+from keras_mixers.layers.backend import BACKEND, LAYOUT, Tensor, on_cpu, on_onednn
 
 
 def convolve(
@@ -31,7 +30,7 @@ def convolve(
     if not depthwise:
         return ops.conv(x, kernel, strides, mode, LAYOUT)
     kernel = ops.reshape(kernel, (size, size, outputs, 1))
-    if training and native.on_onednn():
+    if training and on_onednn():
         return native.depthwise(x, kernel, strides, mode)
     return ops.depthwise_conv(x, kernel, strides, mode, LAYOUT)
 

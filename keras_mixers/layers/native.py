@@ -4,43 +4,16 @@ Each gives the result of the `keras.ops` form that it replaces. None is used at 
 exports never see them.
 """
 
-import os
-from functools import cache, partial
-from pathlib import Path
-from typing import Any
+from functools import partial
 
-import keras
 from keras import ops
 
-Tensor = Any
+from keras_mixers.layers.backend import BACKEND, LAYOUT, Tensor, on_onednn
 
-BACKEND, LAYOUT = keras.backend.backend(), "channels_last"
 if BACKEND == "tensorflow":
     import tensorflow as tf
 elif BACKEND == "torch":
     import torch
-
-
-@cache
-def on_cpu() -> bool:
-    return all(device.startswith("cpu") for device in keras.distribution.list_devices())
-
-
-def on_onednn() -> bool:
-    """Whether this is TensorFlow on a CPU, which runs convolutions one by one, through oneDNN."""
-    return BACKEND == "tensorflow" and on_cpu()
-
-
-def has_fast_bfloat16() -> bool:
-    """oneDNN has kernels for it on x86 CPUs since Zen 4 and Sapphire Rapids. JAX has none."""
-    about = Path("/proc/cpuinfo")
-    uses_onednn = BACKEND != "jax" and on_cpu() and os.getenv("TF_ENABLE_ONEDNN_OPTS") != "0"
-    return uses_onednn and about.exists() and "avx512_bf16" in about.read_text()
-
-
-def wants_xla() -> bool:
-    """`jit_compile` for a whole model."""
-    return BACKEND != "torch" and not on_onednn()
 
 
 def is_tiny(x: Tensor, size: int) -> bool:

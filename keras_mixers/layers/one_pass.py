@@ -9,7 +9,7 @@ from typing import Any
 
 import keras
 
-from keras_mixers.layers.native import Tensor, on_onednn
+from keras_mixers.layers.backend import Tensor, on_onednn
 
 Function = Callable[..., Tensor]
 

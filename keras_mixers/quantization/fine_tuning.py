@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_mixers.data.batches import Batches
-from keras_mixers.layers.native import wants_xla
+from keras_mixers.layers.backend import wants_xla
 from keras_mixers.quantization.operations import is_trainable
 from keras_mixers.quantization.simulation import Simulation
 from tflite_export.gate import dim, low_contrast

@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from keras_mixers.layers.native import on_onednn
+from keras_mixers.layers.backend import on_onednn
 
 
 class OneKernelAdamW(keras.optimizers.AdamW):

@@ -5,7 +5,7 @@ import statistics
 from typing import Any
 
 from keras_mixers.data.dataset import Dataset, Split
-from keras_mixers.layers.native import has_fast_bfloat16
+from keras_mixers.layers.backend import has_fast_bfloat16
 from keras_mixers.models.applications import PREFIX
 from keras_mixers.models.registry import find_variant
 from keras_mixers.recipe import Recipe

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import keras
 
 from keras_mixers.distillation import DKD, KD, SCD, ReviewKD
-from keras_mixers.layers.native import wants_xla
+from keras_mixers.layers.backend import wants_xla
 from keras_mixers.recipe import Recipe
 from keras_mixers.training.adamw import AdamW
 from keras_mixers.training.building import build_for
