@@ -39,7 +39,8 @@ def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
         chosen["min_area"] = 0.6  # a smaller crop of so few pixels often misses the object
     elif from_scratch:
         chosen["learning_rate"] = 5e-4
-    chosen["mixed_precision"] = _policy(asked.model)
+    fastest = "mixed_bfloat16" if has_fast_bfloat16() else "float32"
+    chosen["mixed_precision"] = _policy(asked.model, fastest)
     if asked.teacher:
         chosen["distill"] = "kd"
     return Recipe.of(chosen | settings)
@@ -53,9 +54,7 @@ def for_teacher(recipe: Recipe) -> Recipe:
     own = {
         "model": recipe.teacher,
         "pretrained": pretrained,
-        "mixed_precision": "float32"
-        if recipe.teacher.startswith(PREFIX)
-        else recipe.mixed_precision,
+        "mixed_precision": _policy(recipe.teacher, recipe.mixed_precision),
         "size": max(recipe.size, chosen["size"]) if pretrained else recipe.size,
         "epochs": recipe.epochs and math.ceil(recipe.epochs * TEACHERS_SHARE),
         "minutes": recipe.minutes and recipe.minutes * TEACHERS_SHARE,
@@ -65,9 +64,9 @@ def for_teacher(recipe: Recipe) -> Recipe:
     return Recipe.of(chosen | recipe.model_dump(exclude=students) | own)
 
 
-def _policy(model: str) -> str:
+def _policy(model: str, wanted: str | None) -> str | None:
     """In bfloat16 on a CPU, Keras' own convolutions get wrong gradients for their biases."""
-    return "mixed_bfloat16" if has_fast_bfloat16() and not model.startswith(PREFIX) else "float32"
+    return "float32" if model.startswith(PREFIX) else wanted
 
 
 def _photo_size(split: Split) -> int:

@@ -1,0 +1,32 @@
+import pytest
+
+from keras_mixers.data.sources import open_data
+from keras_mixers.training import defaults
+from tests.helpers import write_photos
+
+
+@pytest.fixture(scope="module")
+def large_photos(tmp_path_factory):
+    return open_data(write_photos(tmp_path_factory.mktemp("large"), 6, size=256))
+
+
+@pytest.mark.parametrize(
+    ("options", "size"),
+    [
+        ({"model": "cfnet_a", "minutes": 6}, 128),
+        ({"model": "cfnet_a", "minutes": 6, "size": 160}, 160),
+        ({"model": "cfnet_a", "minutes": 60}, 224),
+        ({"model": "cfnet_a"}, 224),
+        ({"minutes": 6}, 224),
+    ],
+)
+def test_only_a_short_run_from_scratch_shrinks_the_photos(options, size, large_photos):
+    assert defaults.complete(options, large_photos).size == size
+
+
+def test_keras_own_models_stay_out_of_bfloat16(large_photos, monkeypatch):
+    monkeypatch.setattr(defaults, "has_fast_bfloat16", lambda: True)
+    theirs = "keras:MobileNetV3Small"
+    ours = defaults.complete({"model": "cfnet_a", "teacher": theirs}, large_photos)
+    recipes = ours, defaults.for_teacher(ours), defaults.complete({"model": theirs}, large_photos)
+    assert [r.mixed_precision for r in recipes] == ["mixed_bfloat16", "float32", "float32"]
