@@ -6,6 +6,7 @@ import pytest
 
 from keras_mixers import layers
 from keras_mixers.layers.affine import group_norm
+from keras_mixers.layers.backend import has_fast_bfloat16
 from keras_mixers.layers.batch_norm import BatchNormalization
 from keras_mixers.training.adamw import AdamW
 from tests.helpers import array
@@ -45,6 +46,8 @@ def assert_same_steps(ours, theirs, tolerance):
     ],
 )
 def test_convolutions(filters, size, strides, activation, policy):
+    if policy != "float32" and not has_fast_bfloat16():
+        pytest.skip("without oneDNN's kernels, a CPU sums bfloat16 gradients in bfloat16")
     options = {"strides": strides, "use_bias": True, "activation": activation}
     ours = layers.ConvNorm(filters, size, norm=False, dtype=policy, **options)
     padding = keras.layers.ZeroPadding2D(0 if size == strides else size // 2)
