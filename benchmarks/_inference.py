@@ -93,7 +93,7 @@ def whole_registry(options):
         model, row = lifelike(build(name)), {"model": name}
         with tracing(fuse(model)) as traced:  # once, where `export` would for each precision
             theirs = {precision: stock(model, precision) for precision in PRECISIONS}
-            graph = rewritten(traced())
+            graph = rewritten(*traced())
         for precision in PRECISIONS:
             ours, _ = next(iter(candidates(graph, precision, IMAGES, KEEP_FLOAT, None)))
             fast, slow = latencies([Network(file, 1) for file in (ours, theirs[precision])], 0.5)

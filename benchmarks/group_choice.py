@@ -21,6 +21,7 @@ from keras_mixers.layers import CFConv
 from keras_mixers.recipe import Recipe
 from keras_mixers.reporting.text import percent, table
 from keras_mixers.training.building import build_for
+from keras_mixers.training.classification import Classification
 from keras_mixers.training.fit import fit
 from tflite_export.inference import predict
 from tflite_export.runner import Resize
@@ -61,7 +62,12 @@ def main():
         learner = partial(build_for, recipe, data.classes)
         model = learner()
         with tempfile.TemporaryDirectory() as folder:
-            fit(model, learner, recipe, data, Path(folder, "checkpoint.npz"), started=0)
+            fit(
+                Classification(model, recipe, data),
+                learner,
+                Path(folder, "checkpoint.npz"),
+                started=0,
+            )
         right = predict(model, data.validation).argmax(-1) == data.validation.labels
         rows.append([name, int(changes.numpy()), percent(right.mean())])
     print(table(["rule", "changes, in 18 layers", "validation accuracy"], rows))

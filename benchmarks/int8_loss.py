@@ -8,7 +8,7 @@ import argparse
 from keras_mixers.data.sources import open_data
 from keras_mixers.reporting.text import table
 from keras_mixers.runtime import load_keras
-from keras_mixers.scoring import Predictor
+from keras_mixers.scoring import open_model
 from keras_mixers.training.run import Run
 from tflite_export.runner import load_image
 
@@ -29,7 +29,7 @@ def main():
     parser.add_argument("run", type=Run)
     parser.add_argument("data", type=open_data)
     args = parser.parse_args()
-    models = Predictor(args.run.keras_file), Predictor(args.run.tflite_file)
+    models = open_model(args.run.keras_file), open_model(args.run.tflite_file)
     split = args.data.matched(args.data.scored_split, models[0].labels)
     images, rows = [load_image(source, models[0].resize) for source in split.sources], []
     for name, copy in COPIES.items():

@@ -31,5 +31,13 @@ def __getattr__(name: str) -> Any:
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
 
 
-# `keras.saving.load_model` must know our layers, whichever package was imported first.
-wrapt.register_post_import_hook(lambda _: import_module(f"{__name__}.layers"), "keras")
+def _register(keras: Any) -> None:
+    """`keras.saving.load_model` must know our classes, whichever package was imported first."""
+    import_module(f"{__name__}.layers")
+    # These import the layers, which may be half-way through their own import just now.
+    for module, name in ("mask_rcnn", "MaskRCNN"), ("pyramid", "AtStride"), ("pyramid", "Lateral"):
+        late = wrapt.lazy_import(f"{__name__}.detection.{module}", name)
+        keras.saving.get_custom_objects()[f"{__name__}>{name}"] = late
+
+
+wrapt.register_post_import_hook(_register, "keras")

@@ -9,7 +9,10 @@ import keras
 import numpy as np
 
 from keras_mixers.data.dataset import listed
+from keras_mixers.data.scenes import require_kind
 from keras_mixers.data.sources import open_data
+from keras_mixers.detection.exporting import export_detector
+from keras_mixers.detection.mask_rcnn import MaskRCNN
 from keras_mixers.fusion import fuse
 from keras_mixers.models.description import describe, load_model
 from tflite_export.conversion import convert
@@ -35,10 +38,15 @@ def export(
     """Fuses and converts a model, and checks the file against the unfused one.
 
     The arguments are `convert`'s. Labels and the resize rule default to the model's own.
+    For Mask R-CNN, `validation` holds images and their `Scene`s.
     """
+    options["keep_float"] = [*KEEP_FLOAT, *options.get("keep_float", ())]
+    if isinstance(model, MaskRCNN):
+        return export_detector(
+            model, Path(path), precision, calibration, validation, verify, **options
+        )
     own_labels, resize = describe(model)
     options = {"crop": resize.crop, "resample": resize.resample, "reference": model} | options
-    options["keep_float"] = [*KEEP_FLOAT, *options.get("keep_float", ())]
     labels = own_labels if labels is None else labels
     return convert(fuse(model), path, precision, calibration, validation, labels, verify, **options)
 
@@ -50,7 +58,11 @@ def export_file(
     dataset, model = open_data(data), load_model(file)
     if "train" not in dataset.splits:
         raise InputError(f"{data}: calibration needs a train split")
-    labels = describe(model)[0] or _assumed_labels(file, dataset.classes)
+    require_kind(dataset, isinstance(model, MaskRCNN), file)
+    if isinstance(model, MaskRCNN):
+        labels = list(model.labels)
+    else:
+        labels = describe(model)[0] or _assumed_labels(file, dataset.classes)
     train = dataset.matched("train", labels)
     if "validation" in dataset.splits:
         held_out = dataset.matched("validation", labels)

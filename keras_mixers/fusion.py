@@ -13,7 +13,7 @@ def fuse(model: keras.Model) -> keras.Model:
     """
     is_graph = isinstance(model, keras.Sequential | keras.Function)
     if not is_graph:
-        return copy_layer(model)
+        return model.fuse() if hasattr(model, "fuse") else copy_layer(model)
     return in_float32(keras.models.clone_model(model, clone_function=_fuse_layer))
 
 

@@ -30,6 +30,11 @@ class Recipe(BaseModel):
     export: bool = Field(True, description="without it, the run ends with model.keras")
     variant: dict[str, Any] = Field({}, description='fields of the model, as JSON: {"groups": 4}')
 
+    heads: Literal["light", "standard"] | None = Field(
+        None, description="Mask R-CNN's, for a COCO folder: light (the default) or standard"
+    )
+    detector: dict[str, Any] = Field({}, description='its fields, as JSON: {"proposals": 200}')
+
     teacher: str | None = Field(None, description="a .keras file, or a model's name to fit first")
     distill: Literal["kd", "dkd", "reviewkd", "scd"] | None = Field(
         None, description="kd (the default with a teacher), dkd, reviewkd, or scd, which takes none"
@@ -43,6 +48,9 @@ class Recipe(BaseModel):
     accumulate: int = Field(1, ge=1, description="steps whose gradients make one update")
     learning_rate: float = Field(1e-3, gt=0, description="AdamW's peak rate")
     final_learning_rate: float = Field(1e-6, ge=0, description="where the cosine ends")
+    rate_drops: list[Share] = Field(
+        [], description="in the cosine's place, the shares of the run at which it falls tenfold"
+    )
     warmup: float = Field(0.08, ge=0, lt=1, description="the share of the run that warms up")
     weight_decay: float = Field(0.05, ge=0, description="on kernels only")
     clip_norm: float | None = Field(None, gt=0, description="a limit on the gradient's global norm")

@@ -6,33 +6,63 @@ from typing import Any
 
 import numpy as np
 
+from keras_mixers.data.dataset import Split
 from keras_mixers.data.parallel import in_threads
+from keras_mixers.data.scenes import require_kind
 from keras_mixers.data.sources import open_data
+from keras_mixers.detection import scores as coco
+from keras_mixers.detection.finding import KerasFinder, find_all
 from keras_mixers.runtime import load_keras
+from tflite_export.detector import Detector, Finder, scaled
 from tflite_export.errors import InputError
-from tflite_export.runner import Classifier, Prediction, Resize, best, load_image, probabilities
+from tflite_export.runner import (
+    Classifier,
+    Prediction,
+    Resize,
+    best,
+    load_image,
+    open_image,
+    print_predictions,
+    probabilities,
+    read_metadata,
+)
+
+
+def open_model(path: str | Path) -> "Predictor | Finder":
+    """A .tflite or .keras file of either task. Only the second kind loads Keras."""
+    path = Path(path)
+    if path.suffix == ".tflite":
+        file = open_tflite(path)
+        return file if isinstance(file, Detector) else Predictor(file)
+    if path.suffix != ".keras":
+        raise InputError(f"{path}: expected a .tflite or .keras file")
+    load_keras()
+    from keras_mixers.detection.mask_rcnn import MaskRCNN
+    from keras_mixers.models import load_model
+
+    model = load_model(path)
+    return KerasFinder(model) if isinstance(model, MaskRCNN) else Predictor(model)
+
+
+def open_tflite(path: Path, threads: int | None = None) -> Classifier | Detector:
+    return (Detector if read_metadata(path)["task"] == "detection" else Classifier)(path, threads)
 
 
 class Predictor:
-    """A .tflite or .keras file. Only the second loads Keras."""
+    """A classifier: a loaded .tflite file, or a Keras model."""
 
     labels: list[str]
     resize: Resize
 
-    def __init__(self, path: str | Path) -> None:
-        path = Path(path)
-        if path.suffix not in (".tflite", ".keras"):
-            raise InputError(f"{path}: expected a .tflite or .keras file")
-        self.file = Classifier(path) if path.suffix == ".tflite" else None
+    def __init__(self, model: Any) -> None:
+        self.model, self.file = model, model if isinstance(model, Classifier) else None
         if self.file:
             self.labels, self.resize = self.file.labels, self.file.resize
         else:
-            load_keras()
-            from keras_mixers.models import describe, load_model
+            from keras_mixers.models import describe
 
-            self.model = load_model(path)
-            labels, self.resize = describe(self.model)
-            self.labels = labels or [str(i) for i in range(max(2, self.model.output_shape[-1]))]
+            labels, self.resize = describe(model)
+            self.labels = labels or [str(i) for i in range(max(2, model.output_shape[-1]))]
 
     def scores(self, images: Iterable[np.ndarray], batch_size: int = 32) -> np.ndarray:
         """Class probabilities for images that are already resized."""
@@ -46,17 +76,29 @@ class Predictor:
     def predict(self, image: Any) -> Prediction:
         return best(self.labels, self.scores([load_image(image, self.resize)], 1)[0])
 
+    def print_answers(self, paths: Iterable[str], as_json: bool) -> None:
+        print_predictions(self.predict, paths, as_json)
+
 
 def evaluate(file: str | Path, data: str | Path) -> dict[str, Any]:
     """Scores a saved model on the test split, or else the validation split, or else all."""
-    dataset, predictor = open_data(data), Predictor(file)
+    dataset, model = open_data(data), open_model(file)
+    require_kind(dataset, isinstance(model, Finder), file)
     name = dataset.scored_split
-    split = dataset.matched(name, predictor.labels)
-    images = in_threads(lambda source: load_image(source, predictor.resize), split.sources)
-    predicted = predictor.scores(images).argmax(-1)
-    return {"split": "all" if name == "train" else name} | score(
-        split.labels, predicted, predictor.labels
-    )
+    split = dataset.matched(name, model.labels)
+    scores = _score_finder(model, split) if isinstance(model, Finder) else _score(model, split)
+    return {"split": "all" if name == "train" else name} | scores
+
+
+def _score(model: Predictor, split: Split) -> dict[str, Any]:
+    images = in_threads(lambda source: load_image(source, model.resize), split.sources)
+    return score(split.labels, model.scores(images).argmax(-1), model.labels)
+
+
+def _score_finder(model: Finder, split: Split) -> dict[str, Any]:
+    rules = model.rules
+    images = in_threads(lambda source: scaled(open_image(source, rules.side), rules), split.sources)
+    return coco.score([*split.labels], find_all(model, images, split.labels), model.labels)
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:

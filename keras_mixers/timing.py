@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from keras_mixers.runtime import load_keras
+from keras_mixers.scoring import open_tflite
 from tflite_export.profile import profile
-from tflite_export.runner import Classifier, cores, latencies
+from tflite_export.runner import cores, latencies
 
 
 def time_models(
@@ -23,7 +24,7 @@ def time_models(
             as_tflite(m, Path(folder, f"{i}.tflite"), size, precision) for i, m in enumerate(models)
         ]
         for count in range(1, (threads or cores()) + 1):
-            files = [Classifier(path, count) for path in paths]
+            files = [open_tflite(path, count) for path in paths]
             rows += [
                 {
                     "model": model,

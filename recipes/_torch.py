@@ -18,7 +18,8 @@ from keras_mixers.layers.stem import IMAGENET_MEAN, IMAGENET_STD
 from keras_mixers.recipe import Recipe
 from keras_mixers.reporting.report import training_report
 from keras_mixers.training import defaults
-from keras_mixers.training.fit import fit, plain_batches
+from keras_mixers.training.classification import Classification
+from keras_mixers.training.fit import fit
 from keras_mixers.training.run import Run, write_json
 from tflite_export.errors import InputError
 from tflite_export.files import replacing
@@ -78,9 +79,10 @@ def train(data: str, out: Path, parallel: bool, **options: Any) -> None:
     resize = Resize(recipe.size, recipe.size, recipe.crop)
     images = prepare(dataset, resize, recipe.validation_fraction, recipe.seed)
     with run.claimed(recipe, set(options), dataset.fingerprint):
-        state = fit(model, learner_for, recipe, images, run.checkpoint, started)
+        task = Classification(model, recipe, images)
+        state = fit(task, learner_for, run.checkpoint, started)
         # Keras does not see torch's running statistics, so it neither saves nor refreshes them.
-        torch.optim.swa_utils.update_bn(map(normalised, plain_batches(images, recipe)), network)
+        torch.optim.swa_utils.update_bn(map(normalised, task.plain_batches()), network)
         with replacing(run.folder / "model.safetensors") as draft:
             save_model(network, str(draft))
         predicted = predict(model, images.scored).argmax(-1)

@@ -1,10 +1,10 @@
 """A Keras 3 image classifier as a verified .tflite file."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from tflite_export import int8, metadata
 from tflite_export.errors import ExportError, InputError
 from tflite_export.files import replacing
-from tflite_export.gate import Gate, Verdict, with_hard_copies
+from tflite_export.gate import Gate, with_hard_copies
 from tflite_export.graph import Graph
 from tflite_export.inference import are_logits, predict
 from tflite_export.layout import fill_tiles
@@ -23,6 +23,8 @@ from tflite_export.samples import Images, class_indices, patterns
 from tflite_export.tracing import tracing
 
 log = logging.getLogger(__name__)
+
+File = TypeVar("File")
 
 PRECISIONS = ("int8", "float16", "float32")
 CALIBRATION_IMAGES = 128
@@ -53,7 +55,7 @@ def convert(
     `verify=False` skips the gate and needs no images: it is for timing untrained models.
     """
     path = Path(path)
-    _check_destination(path, precision)
+    check_destination(path, precision)
     resize, labels = _check_resize(model, crop, resample), _check_labels(model, labels)
     if calibration is None and precision == "int8" and verify:
         raise InputError("int8 needs `calibration`: a hundred or so of the training images")
@@ -72,12 +74,14 @@ def convert(
             else None
         )
         logits = gate.are_logits if gate else are_logits(model, predict(model, samples[:1]))
-        graph = rewritten(result())
-    description = metadata.describe(graph, labels, resize, precision, logits)
+        graph = rewritten(*result())
+    description = metadata.describe_classifier(graph, labels, precision, resize, logits)
 
     with replacing(path) as draft:
         files = candidates(graph, precision, samples, keep_float, fine_tune)
-        flatbuffer, repairs, verdict = _first_to_pass(files, gate, path)
+        (flatbuffer, repairs), verdict = first_to_pass(
+            files, lambda file: gate.check(Network(file[0])) if gate else None, path
+        )
         metadata.write(draft, flatbuffer, description)
         network = Classifier(draft, threads=1)
         original = bytes(graph)
@@ -106,26 +110,27 @@ def candidates(
 ) -> Iterable[tuple[bytes, list[str]]]:
     """Files to try in turn, each with the repairs that went into it."""
     if precision == "int8":
-        quarter = len(samples) // 4
+        quarter = len(samples) // 4 if samples[0].dtype == np.uint8 else 0  # a head takes features
         images = with_hard_copies(samples[:quarter]) + samples[quarter:]
         found = int8.candidates(graph, images, keep_float, fine_tune)
         return ((fill_tiles(flatbuffer), repairs) for flatbuffer, repairs in found)
     return [(to_float16(graph) if precision == "float16" else bytes(graph), [])]
 
 
-def _first_to_pass(
-    files: Iterable[tuple[bytes, list[str]]], gate: Gate | None, path: Path
-) -> tuple[bytes, list[str], Verdict | None]:
-    for flatbuffer, repairs in files:
-        verdict = gate.check(Network(flatbuffer)) if gate else None
+def first_to_pass(
+    files: Iterable[File], check: Callable[[File], Any], path: Path
+) -> tuple[File, Any]:
+    """With its verdict. `check` gives one that lists its `problems`, or None."""
+    for file in files:
+        verdict = check(file)
         if not verdict or not verdict.problems:
-            return flatbuffer, repairs, verdict
+            return file, verdict
         problem = "; and ".join(verdict.problems)
         log.info("Not good enough: %s", problem)
     raise ExportError(f"{path} was not written, because the file failed the gate: {problem}")
 
 
-def _check_destination(path: Path, precision: str) -> None:
+def check_destination(path: Path, precision: str) -> None:
     if precision not in PRECISIONS:
         raise InputError(f"`precision` must be one of {', '.join(PRECISIONS)}, not {precision!r}")
     if path.suffix != ".tflite" or path.is_dir():

@@ -48,7 +48,7 @@ def equalize_channels(graph: Graph, images: Iterable[np.ndarray]) -> None:
 
 def _regions(graph: Graph) -> list[set[int]]:
     """The sets of activations that can be rescaled, each only as a whole."""
-    sets, fixed = DisjointSet(range(len(graph.tensors))), {graph.input, graph.output}
+    sets, fixed = DisjointSet(range(len(graph.tensors))), {graph.input, *graph.outputs}
     for op in graph.operators:
         kind, source, output = graph.kind(op), int(op.inputs[0]), int(op.outputs[0])
         if getattr(op.builtinOptions, "fusedActivationFunction", 0) not in NONE_OR_RELU:

@@ -17,7 +17,7 @@ class Graph:
         self.subgraph = self.model.subgraphs[0]
         self.tensors: list[schema.TensorT] = self.subgraph.tensors
         self.operators: list[schema.OperatorT] = self.subgraph.operators
-        self.input, self.output = int(self.subgraph.inputs[0]), int(self.subgraph.outputs[0])
+        self.input, self.outputs = int(self.subgraph.inputs[0]), [*map(int, self.subgraph.outputs)]
 
     def __bytes__(self) -> bytes:
         return bytes(flatbuffer_utils.convert_object_to_bytearray(self.model))

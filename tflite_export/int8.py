@@ -18,6 +18,7 @@ FineTune = Callable[[Plan], Plan | None]
 SHARES = 1.0, 0.9, 0.5
 BLOW_UP = 20  # times the median image's largest output
 TRIAL_IMAGES = 48
+COMPARED_VALUES = 20_000
 NARROWED_LAYERS = 12
 MOST_IN_FLOAT = 0.5
 
@@ -30,7 +31,8 @@ def candidates(
     trial = slice(None, None, -(-len(images) // TRIAL_IMAGES))
 
     def error(plan: Plan) -> float:
-        return float(np.mean((Network(to_int8(plan)).run_all(images[trial]) - outputs[trial]) ** 2))
+        pairs = zip(_outputs(to_int8(plan), images[trial]), outputs, strict=True)
+        return sum(np.mean((now - was[trial]) ** 2) / (was.var() + 1e-12) for now, was in pairs)
 
     equalize_channels(graph, images)
     seen = Calibration(graph, images)
@@ -60,15 +62,27 @@ def candidates(
         count *= 2
 
 
-def _tame(graph: Graph, images: list[np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+def _tame(graph: Graph, images: list[np.ndarray]) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """The images on which the outputs do not explode, and those outputs.
 
     A barely trained model can explode on an odd image, whose ranges would drown all others.
     """
-    outputs = Network(bytes(graph)).run_all(images)
-    sizes = np.abs(outputs).max(1)
+    outputs = _outputs(bytes(graph), images)
+    sizes = np.abs(outputs[0]).max(1)
     kept = ~(sizes > BLOW_UP * np.median(sizes))
-    return list(compress(images, kept)), outputs[kept]
+    return list(compress(images, kept)), [output[kept] for output in outputs]
+
+
+def _outputs(flatbuffer: bytes, images: list[np.ndarray]) -> list[np.ndarray]:
+    """For each output, a row for each image. A large map gives a fixed sample of its values."""
+    network, random = Network(flatbuffer), np.random.default_rng(0)
+    sizes = [np.prod(output["shape"]) for output in network.outputs]
+    places = [random.choice(size, min(size, COMPARED_VALUES), replace=False) for size in sizes]
+    rows = (
+        map(np.take, network.invoke(image.reshape(network.input["shape"])), places)
+        for image in images
+    )
+    return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
 def _worst_first(plan: Plan, error: Callable[[Plan], float]) -> list[Layer]:
@@ -85,7 +99,7 @@ def _worst_first(plan: Plan, error: Callable[[Plan], float]) -> list[Layer]:
 def _narrowed(plan: Plan, tensors: Iterable[int], factor: float) -> Plan:
     """Cuts the long side of each range, where the outliers are."""
     ranges = dict(plan.ranges)
-    for tensor in (ranges.keys() & set(tensors)) - {plan.graph.output}:
+    for tensor in (ranges.keys() & set(tensors)) - {*plan.graph.outputs}:
         limit = factor * np.abs(ranges[tensor]).max()
         ranges[tensor] = max(ranges[tensor][0], -limit), min(ranges[tensor][1], limit)
     return replace(plan, ranges=ranges)

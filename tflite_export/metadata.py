@@ -13,16 +13,19 @@ from tflite_export.runner import FORMAT_VERSION, METADATA_NAME, Resize
 OLDEST_TESTED_RUNTIME = "2.14.0"
 
 
-def describe(
-    graph: Graph, labels: Sequence[str], resize: Resize, precision: str, are_logits: bool
+def describe_classifier(
+    graph: Graph, labels: Sequence[str], precision: str, resize: Resize, are_logits: bool
 ) -> dict[str, Any]:
+    output = "logits" if are_logits else "probabilities"
+    return describe(graph, labels, precision) | {"resize": resize._asdict(), "output": output}
+
+
+def describe(graph: Graph, labels: Sequence[str], precision: str) -> dict[str, Any]:
     versions = [OLDEST_TESTED_RUNTIME, graph.metadata("min_runtime_version") or "0"]
     return {
         "format_version": FORMAT_VERSION,
         "labels": list(labels),
-        "resize": resize._asdict(),
         "input": "RGB, 0-255",
-        "output": "logits" if are_logits else "probabilities",
         "precision": precision,
         "min_runtime_version": max(versions, key=lambda text: [*map(int, text.split("."))]),
     }

@@ -33,7 +33,9 @@ def observe(
         )
         interpreter.allocate_tensors()
     for image in images:
-        interpreter.set_tensor(graph.input, image[None].astype(np.float32))
+        interpreter.set_tensor(
+            graph.input, image.reshape(graph.shape(graph.input)).astype(np.float32)
+        )
         interpreter.invoke()
         yield map(interpreter.get_tensor, tensors)
 
@@ -43,6 +45,7 @@ class Calibration:
 
     def __init__(self, graph: Graph, images: list[np.ndarray]) -> None:
         self.graph, self.tensors = graph, [graph.input, *graph.activations()]
+        self.takes_pixels = images[0].dtype == np.uint8
         self.means: dict[int, np.ndarray] = {}  # of each channel that a kernel reads
         read = {op.inputs[0] for op in graph.operators if graph.has_kernel(op)}
         extremes = []
@@ -65,13 +68,13 @@ class Calibration:
             [np.quantile(self.lows, 1 - share, 0), np.quantile(self.highs, share, 0)], 1
         )
         # The winning class's score is an image's largest, so it must never be clipped.
-        output = self.tensors.index(self.graph.output)
-        bounds[output] = self.lows[:, output].min(), self.highs[:, output].max()
+        for output in map(self.tensors.index, self.graph.outputs):
+            bounds[output] = self.lows[:, output].min(), self.highs[:, output].max()
         ranges = {
             tensor: (low, high)
             for tensor, (low, high) in zip(self.tensors, bounds.tolist(), strict=True)
         }
-        return ranges | {self.graph.input: (0.0, 255.0)}
+        return ranges | {self.graph.input: (0.0, 255.0)} if self.takes_pixels else ranges
 
 
 def _useful(graph: Graph, tensor: int) -> tuple[float, float]:

@@ -32,6 +32,8 @@ from PIL import Image, ImageOps
 FORMAT_VERSION = 1
 METADATA_NAME = "metadata.json"
 MAX_PIXELS = 400_000_000
+ORIENTATION = 0x0112  # EXIF's tag
+SCRIPTS = {"classification": "runner.py", "detection": "detector.py"}
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 # HEIC is listed so that such photos are named as unreadable instead of being passed over.
 SUFFIXES = re.compile(r"\.(jpe?g?|jfif|png|webp|bmp|gif|tiff?|p[bgpn]m|avif|hei[cf])$", re.I)
@@ -109,14 +111,31 @@ def open_image(source: Any, side: int) -> Image.Image:
         return _rgb(Image.fromarray(source))
     if isinstance(source, Image.Image):
         return _rgb(ImageOps.exif_transpose(source))
+    with _reading(source) as image:
+        image.draft(None, (side, side))
+        return _rgb(ImageOps.exif_transpose(image))
+
+
+def image_shape(source: Any) -> tuple[int, int]:
+    """The upright height and width of what `open_image` takes, without decoding it."""
+    if isinstance(source, np.ndarray):
+        return source.shape[0], source.shape[1]
+    if isinstance(source, Image.Image):
+        is_turned = source.getexif().get(ORIENTATION) in (5, 6, 7, 8)
+        return source.size if is_turned else source.size[::-1]
+    with _reading(source) as image:
+        return image_shape(image)
+
+
+@contextlib.contextmanager
+def _reading(path: Any) -> Iterator[Image.Image]:
     try:
-        with Image.open(source, formats=FORMATS) as image:
-            image.draft(None, (side, side))
-            return _rgb(ImageOps.exif_transpose(image))
+        with Image.open(path, formats=FORMATS) as image:
+            yield image
     except Image.UnidentifiedImageError:
-        raise InputError(f"{source}: not an image in {', '.join(FORMATS)} format") from None
+        raise InputError(f"{path}: not an image in {', '.join(FORMATS)} format") from None
     except Exception as error:  # Pillow's decoders raise many types on damaged files
-        raise InputError(f"{source}: {getattr(error, 'strerror', None) or error}") from None
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
 
 def _rgb(image: Image.Image) -> Image.Image:
@@ -156,7 +175,22 @@ def probabilities(outputs: np.ndarray, are_logits: bool = True) -> np.ndarray:
     return powers / powers.sum(-1, keepdims=True)
 
 
-def read_metadata(path: str | Path) -> dict[str, Any]:
+def quantized(values: np.ndarray, tensor: dict[str, Any]) -> np.ndarray:
+    """As the tensor with those details holds them."""
+    scale, zero = tensor["quantization"]
+    if not scale:
+        return np.asarray(values, np.float32)
+    if values.dtype == np.uint8:  # pixels have scale 1 and zero point -128: flip the top bit
+        return (values ^ 0x80).view(np.int8)
+    return np.rint(values / scale + zero).clip(-128, 127).astype(np.int8)
+
+
+def dequantized(values: np.ndarray, tensor: dict[str, Any]) -> np.ndarray:
+    scale, zero = tensor["quantization"]
+    return (np.asarray(values, np.float32) - zero) * scale if scale else values
+
+
+def read_metadata(path: str | Path, task: str | None = None) -> dict[str, Any]:
     """What the file says about itself, from the zip archive that follows the network."""
     try:
         with zipfile.ZipFile(path) as archive:
@@ -168,6 +202,9 @@ def read_metadata(path: str | Path) -> dict[str, Any]:
         raise InputError(
             f"{path}: made by a newer keras-mixers; use the runner.py that came with it"
         )
+    own = metadata.setdefault("task", "classification")
+    if task not in (None, own):
+        raise InputError(f"{path}: a model for {own}, which {SCRIPTS[own]} runs")
     return metadata
 
 
@@ -197,7 +234,7 @@ def find_runtime() -> str:
 
 
 class Network:
-    """A .tflite file, or its bytes, with one image in and one vector out."""
+    """A .tflite file, or its bytes, with one input."""
 
     def __init__(self, path: str | Path | bytes, threads: int | None = None) -> None:
         source = {"model_content": path} if isinstance(path, bytes) else {"model_path": str(path)}
@@ -211,18 +248,17 @@ class Network:
             name = source.get("model_path", "the converted model")
             raise InputError(f"{name!s}: {self.runtime} cannot load it: {error}") from None
         self.input = self.interpreter.get_input_details()[0]
-        self.output = self.interpreter.get_output_details()[0]
+        self.outputs = self.interpreter.get_output_details()
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
         """The outputs for uint8 pixels that are already at the network's size."""
-        # An int8 input has scale 1 and zero point -128, so flipping the top bit quantises it.
-        is_int8 = self.input["dtype"] == np.int8
-        values = (pixels ^ 0x80).view(np.int8) if is_int8 else pixels.astype(np.float32)
-        self.interpreter.set_tensor(self.input["index"], values[None])
+        return self.invoke(pixels[None])[0][0]
+
+    def invoke(self, values: np.ndarray) -> list[np.ndarray]:
+        """Every output, for the whole input tensor."""
+        self.interpreter.set_tensor(self.input["index"], quantized(values, self.input))
         self.interpreter.invoke()
-        outputs = self.interpreter.get_tensor(self.output["index"])[0].astype(np.float32)
-        scale, zero = self.output["quantization"]
-        return (outputs - zero) * scale if scale else outputs
+        return [dequantized(self.interpreter.get_tensor(o["index"]), o) for o in self.outputs]
 
     def run_all(self, images: Iterable[np.ndarray]) -> np.ndarray:
         return np.stack([self.run(pixels) for pixels in images])
@@ -232,7 +268,7 @@ class Network:
         # Delegate nodes come last, so they replace the operations that they took over.
         operations = self.interpreter._get_ops_details()
         makers = {tensor: op for op in operations for tensor in op["outputs"]}
-        running, wanted = {}, [self.output["index"]]
+        running, wanted = {}, [output["index"] for output in self.outputs]
         while wanted:
             op = makers.get(wanted.pop())
             if op is not None and op["index"] not in running:
@@ -253,7 +289,7 @@ class Classifier(Network):
     """A network that resizes photos and names classes as its metadata says."""
 
     def __init__(self, path: str | Path, threads: int | None = None) -> None:
-        self.metadata = read_metadata(path)
+        self.metadata = read_metadata(path, "classification")
         self.labels: list[str] = self.metadata["labels"]
         self.resize = Resize(**self.metadata["resize"])
         self.are_logits = self.metadata["output"] == "logits"
@@ -266,6 +302,9 @@ class Classifier(Network):
     def predict(self, image: Any) -> Prediction:
         return best(self.labels, self.scores(image))
 
+    def print_answers(self, paths: Iterable[str], as_json: bool) -> None:
+        print_predictions(self.predict, paths, as_json)
+
 
 def best(labels: Sequence[str], scores: np.ndarray) -> Prediction:
     return Prediction(labels[int(scores.argmax())], float(scores.max()))
@@ -275,10 +314,13 @@ def cores() -> int:
     return min(4, os.cpu_count() or 1)
 
 
-def latencies(networks: Sequence[Network], seconds: float = 1.0) -> list[float]:
+def latencies(
+    networks: Sequence[Network], seconds: float = 1.0, image: np.ndarray | None = None
+) -> list[float]:
     """Each network's median milliseconds. They take turns, so that they share any disturbance."""
     random = np.random.default_rng(0)
     frames = [random.integers(0, 256, network.input["shape"][1:], np.uint8) for network in networks]
+    frames = frames if image is None else [image] * len(networks)
     times: list[list[float]] = [[] for _ in networks]
     end = time.perf_counter() + seconds
     while len(times[0]) < 9 or time.perf_counter() < end:
@@ -291,16 +333,28 @@ def latencies(networks: Sequence[Network], seconds: float = 1.0) -> list[float]:
     return [1000 * statistics.median(record) for record in times]
 
 
-def benchmark(path: str | Path, threads: int | None = None) -> list[dict[str, float]]:
+def benchmark(
+    path: str | Path, threads: int | None = None, kind: Any = Network
+) -> list[dict[str, float]]:
     """The latency with 1 to `threads` threads."""
     counts = range(1, (threads or cores()) + 1)
-    return [{"threads": n, "milliseconds": latencies([Network(path, n)])[0]} for n in counts]
+    return [{"threads": n, "milliseconds": latencies([kind(path, n)])[0]} for n in counts]
 
 
 def print_predictions(
     predict: Callable[[str], Prediction], paths: Iterable[str], as_json: bool
 ) -> None:
-    """Classifies files and folders. An unreadable file does not keep the others from an answer."""
+    def rows(file: str) -> list[dict[str, Any]]:
+        label, score = predict(file)
+        return [{"file": file, "label": label, "score": round(score, 4)}]
+
+    print_rows(rows, "{file}\t{label}\t{score:.4f}", paths, as_json)
+
+
+def print_rows(
+    answer: Callable[[str], list[dict[str, Any]]], line: str, paths: Iterable[str], as_json: bool
+) -> None:
+    """For files and folders. An unreadable file does not keep the others from an answer."""
     rows, problems = [], []
     for path in paths:
         files = find_images(path) if os.path.isdir(path) else [path]
@@ -308,13 +362,13 @@ def print_predictions(
             problems.append(f"{path}: no images in this folder")
         for file in files:
             try:
-                label, score = predict(file)
+                found = answer(file)
             except InputError as error:
                 problems.append(str(error))
                 continue
-            rows.append({"file": file, "label": label, "score": round(score, 4)})
-            if not as_json:
-                print(f"{file}\t{label}\t{score:.4f}")
+            rows += found
+            for row in () if as_json else found:
+                print(line.format(**row))
     if as_json:
         print(json.dumps(rows, indent=1))
     if problems:
@@ -332,9 +386,9 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def main() -> None:
+def main(kind: Any = Classifier, about: str | None = __doc__) -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=about, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("model", help="a .tflite file")
     parser.add_argument("images", nargs="*", help="image files or folders")
@@ -346,14 +400,14 @@ def main() -> None:
         parser.error("give either images or --benchmark")
     print_any_name()
     try:
-        classifier = Classifier(args.model, args.threads)
-        print(classifier.describe(), file=sys.stderr)
+        model = kind(args.model, args.threads)
+        print(model.describe(), file=sys.stderr)
         if args.benchmark:
-            rows = benchmark(args.model, args.threads)
+            rows = benchmark(args.model, args.threads, kind)
             lines = ("threads: {threads}\t{milliseconds:.2f} ms".format(**row) for row in rows)
             print(json.dumps(rows, indent=1) if args.json else "\n".join(lines))
         else:
-            print_predictions(classifier.predict, args.images, args.json)
+            model.print_answers(args.images, args.json)
     except (InputError, OSError) as error:
         sys.exit(f"error: {error}")
 

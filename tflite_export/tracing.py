@@ -3,9 +3,8 @@
 import importlib.util
 import json
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +15,22 @@ from tflite_export.errors import ChildError, ExportError
 
 
 @contextmanager
-def tracing(model: keras.Model) -> Iterator[Callable[[], bytes]]:
-    """Starts the conversion and gives a function that waits for its result."""
+def tracing(
+    *models: keras.Model, batches: Sequence[int] = (1,)
+) -> Iterator[Callable[[], list[bytes]]]:
+    """Starts converting each model at its batch size, and gives a function that waits for all."""
     if importlib.util.find_spec("tensorflow") is None:
         raise ExportError("converting to .tflite needs TensorFlow: pip install tensorflow")
-    with _keras_file() as file:
-        model.save(file)
-        job = partial(_trace, file.read_bytes(), _custom_objects(model), model.input_shape[1:])
+    jobs = []
+    for model, batch in zip(models, batches, strict=True):
+        with _keras_file() as file:
+            model.save(file)
+            jobs.append((file.read_bytes(), _custom_objects(model), batch))
     environment = child.CPU_ONLY | {"KERAS_BACKEND": "tensorflow"}
     try:
-        with child.started(job, environment, silent=True) as result:
+        with child.started(
+            lambda: [_load_and_trace(*job) for job in jobs], environment, silent=True
+        ) as result:
             yield result
     except ChildError as error:
         raise ExportError(f"the converter failed: {error}") from None
@@ -46,9 +51,18 @@ def _custom_objects(model: keras.Model) -> dict[str, Any]:
     }
 
 
-def _trace(archive: bytes, objects: dict[str, Any], shape: tuple[int, ...]) -> bytes:
+def trace(model: keras.Model, batch: int = 1) -> bytes:
+    """In this process, which must run Keras on TensorFlow. The outputs are in the model's order."""
     import tensorflow as tf
 
+    function = tf.function(lambda pixels: model(pixels, training=False), autograph=False)
+    pixels = tf.TensorSpec((batch, *model.input_shape[1:]), tf.float32, "pixels")
+    return tf.lite.TFLiteConverter.from_concrete_functions(
+        [function.get_concrete_function(pixels)]
+    ).convert()
+
+
+def _load_and_trace(archive: bytes, objects: dict[str, Any], batch: int) -> bytes:
     try:
         with _keras_file() as file:
             file.write_bytes(archive)
@@ -56,9 +70,7 @@ def _trace(archive: bytes, objects: dict[str, Any], shape: tuple[int, ...]) -> b
             model = keras.saving.load_model(file, objects, compile=False, safe_mode=False)
         for layer in model._flatten_layers():
             layer.dtype_policy = "float32"
-        function = tf.function(lambda pixels: model(pixels, training=False), autograph=False)
-        graph = function.get_concrete_function(tf.TensorSpec((1, *shape), tf.float32, "pixels"))
-        return tf.lite.TFLiteConverter.from_concrete_functions([graph]).convert()
+        return trace(model, batch)
     except Exception as error:  # Keras and the converter raise many types
         raise ExportError(f"the converter failed: {str(_root(error))[:1500]}") from None
 

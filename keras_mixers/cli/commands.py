@@ -6,7 +6,6 @@ from typing import Any
 
 from keras_mixers.reporting import text
 from keras_mixers.runtime import load_keras
-from tflite_export.runner import print_predictions
 
 
 def train(**options: Any) -> None:
@@ -14,11 +13,16 @@ def train(**options: Any) -> None:
     from keras_mixers.job import train
 
     run = train(**options)
-    if not run.is_finished:  # one of several machines, which cannot see the writer's folder
-        return
+    if (
+        run.is_finished
+    ):  # unless this is one of several machines, and cannot see the writer's folder
+        _show_run(run)
+
+
+def _show_run(run: Any) -> None:
     print(f"{text.run_summary(run.report)}\nReport: {run.html_file}")
     if run.report["export"]:
-        print(f"For the board: {run.tflite_file} and {run.runner_file}")
+        print("For the board:", run.tflite_file, *sorted(run.folder.glob("*.py")))
 
 
 def export(model: str, data: str, out: str, precision: str, as_json: bool) -> None:
@@ -38,11 +42,16 @@ def evaluate(file: str, data: str, as_json: bool) -> None:
     _show(scores, text.scores_summary(scores), as_json)
 
 
-def predict(file: str, images: list[str], as_json: bool) -> None:
-    """Classify images, as the runner does on the board."""
-    from keras_mixers.scoring import Predictor
+def predict(file: str, images: list[str], out: str | None, as_json: bool) -> None:
+    """Classify images or find their objects, as the board does."""
+    from keras_mixers.scoring import open_model
 
-    print_predictions(Predictor(file).predict, images, as_json)
+    if out:
+        from keras_mixers.detection.predicting import predict_into
+
+        predict_into(out, open_model(file), images, as_json)
+    else:
+        open_model(file).print_answers(images, as_json)
 
 
 def benchmark(

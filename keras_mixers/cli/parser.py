@@ -9,8 +9,9 @@ from keras_mixers.cli import commands
 from tflite_export.runner import positive
 
 DATA = (
-    "a folder of class folders, with or without train/, val/ and test/ above them; tfds:NAME; "
-    "or digits, cifar10, cifar100, stanford_dogs, ham10000, mit_indoor67 or imagenet"
+    "a folder of class folders, with or without train/, val/ and test/ above them; a COCO folder; "
+    "tfds:NAME; or digits, shapes, cifar10, cifar100, stanford_dogs, ham10000, mit_indoor67, "
+    "imagenet or coco"
 )
 SAVED = "a .tflite or .keras file"
 
@@ -46,6 +47,9 @@ def build_parser() -> argparse.ArgumentParser:
     predict = add(commands.predict)
     predict.add_argument("file", help=SAVED)
     predict.add_argument("images", nargs="+", help="image files or folders")
+    predict.add_argument(
+        "--out", help="for Mask R-CNN: a new folder for results.json and the drawn photos"
+    )
 
     benchmark = add(commands.benchmark)
     benchmark.add_argument("models", nargs="+", help=f"{SAVED}, or a model's name")
@@ -76,9 +80,11 @@ def _add_recipe(parser: argparse.ArgumentParser) -> None:
             how = {"action": argparse.BooleanOptionalAction}
         elif isinstance(field.default, tuple):
             how["nargs"] = len(field.default)
+        elif isinstance(field.default, list):
+            how["nargs"] = "+"
         elif isinstance(field.default, dict):
             how = {"type": json.loads, "metavar": "JSON"}
-        default = "" if field.default in (None, {}) else f" (default: {field.default})"
+        default = "" if field.default in (None, {}, []) else f" (default: {field.default})"
         parser.add_argument(
             f"--{name.replace('_', '-')}", help=f"{field.description}{default}", **how
         )

@@ -1,6 +1,7 @@
 """Augmented training batches. Each is a function of (seed, epoch, step) alone."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -29,19 +30,25 @@ class Batches:
         self.rows = [r for r in range(self.size) if min(r, self.size - 1 - r) % shards == shard]
 
     def epoch(self, epoch: int) -> Iterator[Batch]:
-        order = np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.images))
-        indices = order[: self.steps * self.size].reshape(self.steps, -1)[:, self.rows]
+        order = self._order(np.random.default_rng([self.recipe.seed, epoch]))
+        indices = np.fromiter(order, int, self.steps * self.size).reshape(self.steps, -1)
+        indices = indices[:, self.rows]
         return in_threads(lambda step: self._batch(indices[step], epoch, step), range(self.steps))
 
     def stream(self) -> Iterator[Batch]:
         """At the final size, without end."""
         return (batch for epoch in count(self.recipe.early_epochs) for batch in self.epoch(epoch))
 
-    def _batch(self, indices: np.ndarray, epoch: int, step: int) -> Batch:
-        def random(row: int) -> Generator:
-            return np.random.default_rng([self.recipe.seed, epoch, step + 1, row])
+    def _order(self, random: Generator) -> Iterator[int]:
+        """The images in one shuffle after another, for as long as an epoch lasts."""
+        while True:
+            yield from random.permutation(len(self.images))
 
-        size = self.recipe.size_in(epoch)
+    def _random(self, epoch: int, step: int, row: int) -> Generator:
+        return np.random.default_rng([self.recipe.seed, epoch, step + 1, row])
+
+    def _batch(self, indices: np.ndarray, epoch: int, step: int) -> Batch:
+        size, random = self.recipe.size_in(epoch), partial(self._random, epoch, step)
         pairs = zip(indices, self.rows, strict=True)
         images = np.stack([self._augment(self.images[i], size, random(row)) for i, row in pairs])
         targets = np.zeros((len(indices), self.classes), np.float32)

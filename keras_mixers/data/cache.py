@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from keras_mixers.data.dataset import listed
 from keras_mixers.data.parallel import in_threads
+from tflite_export.detector import Rules, scaled
 from tflite_export.errors import InputError
 from tflite_export.runner import Resize, load_image, open_image
 
@@ -30,10 +31,12 @@ class Cache(Sequence[np.ndarray]):
     Images that do not fit in the temporary file are decoded again each time that they are used.
     """
 
-    def __init__(self, sources: Sequence[Any], resize: Resize, training: bool = False) -> None:
+    def __init__(
+        self, sources: Sequence[Any], resize: Resize | Rules, training: bool = False
+    ) -> None:
         self.sources, self.resize = sources, resize
-        self.shrink: Callable[[Image.Image, Resize], np.ndarray] = (
-            _with_margin if training else load_image
+        self.shrink: Callable[[Image.Image, Any], np.ndarray] = (
+            scaled if isinstance(resize, Rules) else _with_margin if training else load_image
         )
         self.file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed with this object)
         weakref.finalize(self, self.file.close)

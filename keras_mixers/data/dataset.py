@@ -21,6 +21,19 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def strata(self) -> np.ndarray:
+        """The groups that a split keeps in proportion."""
+        return self.labels
+
+    @property
+    def present(self) -> set[int]:
+        """The classes that it has examples of."""
+        return set(self.labels.tolist())
+
+    def relabelled(self, lookup: np.ndarray) -> "Split":
+        return Split(self.sources, lookup[self.labels])
+
     def take(self, indices: np.ndarray) -> Self:
         return type(self)([self.sources[index] for index in indices], self.labels[indices])
 
@@ -31,7 +44,7 @@ class Split:
         rest, left, parts = np.arange(len(self)), 1.0, {}
         for name, share in shares.items():
             keys = None if groups is None else [groups[index] for index in rest.tolist()]
-            kept, held = stratified_split(self.labels[rest], share / left, 0, keys)
+            kept, held = stratified_split(self.strata[rest], share / left, 0, keys)
             parts[name], rest, left = self.take(rest[held]), rest[kept], left - share
         return {"train": self.take(rest)} | {name: part for name, part in parts.items() if part}
 
@@ -51,15 +64,14 @@ class Dataset:
         """A split whose labels index a model's classes, matched by name."""
         images, positions = self.splits[split], {name: i for i, name in enumerate(labels)}
         unknown = [
-            self.classes[i] for i in np.unique(images.labels) if self.classes[i] not in positions
+            self.classes[i] for i in sorted(images.present) if self.classes[i] not in positions
         ]
         if unknown:
             raise InputError(
                 f"{self.name}: the model has no class named {listed(unknown)}. "
                 f"It knows {listed(labels)}"
             )
-        lookup = np.array([positions.get(name, -1) for name in self.classes])
-        return Split(images.sources, lookup[images.labels])
+        return images.relabelled(np.array([positions.get(name, -1) for name in self.classes]))
 
     def resplit(self, shares: dict[str, float]) -> Self:
         """All the images, divided again at random."""
@@ -82,14 +94,13 @@ class Dataset:
         digest = hashlib.sha256()
         for name, split in self.splits.items():
             for source, label in zip(split.sources, split.labels, strict=True):
-                is_file = isinstance(source, str)
-                image = (
-                    (os.path.basename(source), os.path.getsize(source))
-                    if is_file
-                    else source.tobytes()
-                )
-                digest.update(ascii((name, self.classes[label], image)).encode())
+                digest.update(ascii((name, self.classes[label], identify(source))).encode())
         return digest.hexdigest()
+
+
+def identify(source: Any) -> tuple[str, int] | bytes:
+    is_file = isinstance(source, str)
+    return (os.path.basename(source), os.path.getsize(source)) if is_file else source.tobytes()
 
 
 def listed(items: Sequence[Any], separator: str = ", ", most: int = 10) -> str:

@@ -8,7 +8,9 @@ import numpy as np
 
 from keras_mixers.data.cache import Cache
 from keras_mixers.data.dataset import Dataset, Split, listed
+from keras_mixers.data.scenes import SceneSet
 from keras_mixers.data.splitting import stratified_split
+from tflite_export.detector import Rules
 from tflite_export.errors import InputError
 from tflite_export.runner import Resize
 
@@ -26,7 +28,7 @@ class Decoded:
     rows: np.ndarray
 
     @classmethod
-    def of(cls, split: Split, resize: Resize, training: bool = False) -> "Decoded":
+    def of(cls, split: Split, resize: Resize | Rules, training: bool = False) -> "Decoded":
         return cls(split, Cache(split.sources, resize, training), np.arange(len(split)))
 
     def __len__(self) -> int:
@@ -53,7 +55,7 @@ class Decoded:
 @dataclass(frozen=True)
 class Prepared:
     classes: Sequence[str]
-    resize: Resize
+    resize: Resize | Rules
     train: Decoded
     validation: Decoded | None
     test: Decoded | None
@@ -74,18 +76,22 @@ def check_trainable(dataset: Dataset, validation_fraction: float) -> None:
         raise InputError(
             f"{dataset.name}: with a `validation_fraction` of 0, scoring needs a test split"
         )
+    dataset.check_files()
+    if isinstance(dataset, SceneSet):  # whose files often list categories that are never used
+        return
     if len(dataset.classes) < 2:
         raise InputError(
             f"{dataset.name}: only one class, {dataset.classes[0]!r}. "
             "Training needs a folder for each of two classes or more"
         )
-    trained = set(dataset.splits["train"].labels.tolist())
+    trained = dataset.splits["train"].present
     if missing := [name for index, name in enumerate(dataset.classes) if index not in trained]:
         raise InputError(f"{dataset.name}: the train split has no images of {listed(missing)}")
-    dataset.check_files()
 
 
-def prepare(dataset: Dataset, resize: Resize, validation_fraction: float, seed: int) -> Prepared:
+def prepare(
+    dataset: Dataset, resize: Resize | Rules, validation_fraction: float, seed: int
+) -> Prepared:
     """If there is no validation split, one is held out, with identical images on one side."""
     parts = {
         name: Decoded.of(split, resize, name == "train") for name, split in dataset.splits.items()
@@ -96,13 +102,17 @@ def prepare(dataset: Dataset, resize: Resize, validation_fraction: float, seed: 
         return Prepared(dataset.classes, resize, train, None, parts["test"])
     if "validation" not in parts:
         fraction = min(validation_fraction, MAX_VALIDATION_IMAGES / len(train))
-        kept, held = stratified_split(train.labels, fraction, seed, train.digests)
+        kept, held = stratified_split(train.split.strata, fraction, seed, train.digests)
         if not len(held):
             raise InputError(f"{dataset.name}: validation needs a class with two different images")
         parts["validation"], train = Decoded.of(train.split.take(held), resize), train.take(kept)
-    validated = set(parts["validation"].labels.tolist())
-    if rare := [name for index, name in enumerate(dataset.classes) if index not in validated]:
+    trained, validated = train.split.present, parts["validation"].split.present
+    if not trained:
+        raise InputError(f"{dataset.name}: the training images have no objects")
+    if rare := [dataset.classes[index] for index in sorted(trained - validated)]:
         log.warning("no validation images, so no validation score, for: %s", listed(rare))
+    if unseen := [dataset.classes[index] for index in sorted(validated - trained)]:
+        log.warning("no training images for: %s", listed(unseen))
     return Prepared(dataset.classes, resize, train, parts["validation"], parts.get("test"))
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixers.data import cifar, lists
+from keras_mixers.data.coco import read_coco
 from keras_mixers.data.dataset import Dataset, Split
 from keras_mixers.data.folders import has_train_folder, read_folders
+from keras_mixers.data.shapes import shapes
 from keras_mixers.data.tfds import read_tfds
 from tflite_export.errors import InputError
 
@@ -39,6 +41,9 @@ PUBLISHED = {
         "the images, TrainImages.txt and TestImages.txt from "
         "https://web.mit.edu/torralba/www/indoor.html"
     ),
+    "coco": Published(
+        "the 2017 train and val images and their annotations from https://cocodataset.org"
+    ),
     "imagenet": Published(
         "ILSVRC2012 from https://image-net.org, as class folders in train/ and val/", "imagenet2012"
     ),
@@ -47,12 +52,14 @@ AUTHORS_SPLITS = {"stanford_dogs": {"test": 0.2}, "ham10000": lists.HAM10000_SHA
 
 
 def open_data(data: str | Path) -> Dataset:
-    """A folder, `tfds:NAME`, a published set's name, or `digits`. A folder of that name wins.
+    """A folder, `tfds:NAME`, a published set's name, `digits` or `shapes`.
 
-    The exception is `digits`: write `./digits` for a folder.
+    A folder of that name wins. The exception is `digits`: write `./digits` for a folder.
     """
     if data == "digits":
         return _digits()
+    if data == "shapes" and not os.path.exists(data):
+        return shapes()
     path, (prefix, _, rest) = Path(data).expanduser(), str(data).partition(":")
     if isinstance(data, Path) or path.exists() or prefix not in ("tfds", *PUBLISHED):
         return _read(path)
@@ -67,6 +74,8 @@ def open_data(data: str | Path) -> Dataset:
 
 def _read(path: Path) -> Dataset:
     """In whichever layout it has. The user's own split folders win over a publisher's lists."""
+    if coco := read_coco(path):
+        return coco
     if has_train_folder(path):
         return read_folders(path)
     readers = cifar.read_cifar, lists.read_dogs, lists.read_indoor67, lists.read_ham10000

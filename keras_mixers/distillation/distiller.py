@@ -7,6 +7,7 @@ import keras
 from keras import ops
 
 from keras_mixers.fusion import fuse
+from keras_mixers.layers.backend import replicas_share
 from keras_mixers.layers.base import Shape, Tensor
 from tflite_export.errors import InputError
 
@@ -32,7 +33,7 @@ class Step:
         )
 
     def label_loss(self, logits: Tensor) -> Tensor:
-        return self.loss(self.labels, logits, self.sample_weight) / _replicas_share()
+        return self.loss(self.labels, logits, self.sample_weight) / replicas_share()
 
 
 class Distiller(keras.Model):
@@ -86,7 +87,7 @@ class Distiller(keras.Model):
         self.label_loss.update_state(label_loss)
         self.distillation_loss.update_state(distillation_loss)
         penalties = [loss for student in self.students for loss in student.losses]
-        return (label_loss + distillation_loss + sum(penalties)) * _replicas_share()
+        return (label_loss + distillation_loss + sum(penalties)) * replicas_share()
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         """Saves the student alone."""
@@ -111,11 +112,6 @@ class Taught(Distiller):
 
     def taught(self, images: Tensor) -> Tensor:
         return self.teacher(resized(images, self.teacher.input_shape), training=False)
-
-
-def _replicas_share() -> Tensor:
-    """Under a TensorFlow strategy, Keras scales each loss by this and adds the gradients."""
-    return keras.losses.MeanAbsoluteError(dtype="float32")(ops.ones((1, 1)), ops.zeros((1, 1)))
 
 
 def resized(x: Tensor, shape: Shape) -> Tensor:

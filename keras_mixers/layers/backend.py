@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+from keras import ops
 
 Tensor = Any
 
@@ -27,6 +28,11 @@ def has_fast_bfloat16() -> bool:
     about = Path("/proc/cpuinfo")
     uses_onednn = BACKEND != "jax" and on_cpu() and os.getenv("TF_ENABLE_ONEDNN_OPTS") != "0"
     return uses_onednn and about.exists() and "avx512_bf16" in about.read_text()
+
+
+def replicas_share() -> Tensor:
+    """Under a TensorFlow strategy, Keras scales each loss by this and adds the gradients."""
+    return keras.losses.MeanAbsoluteError(dtype="float32")(ops.ones((1, 1)), ops.zeros((1, 1)))
 
 
 def wants_xla() -> bool:

@@ -25,7 +25,8 @@ class ConvNorm(Block):
     """`activation(BatchNorm(convolution(x)))`, each part optional.
 
     `filters=None` makes it depthwise. All four sides are padded alike, at any stride, except that a
-    kernel as large as its stride cuts the map into patches and is not padded.
+    kernel as large as its stride cuts the map into patches and is not padded. The kernel starts
+    with a variance of `gain` over its fan-in: by default PyTorch's, which both papers train from.
     """
 
     def __init__(
@@ -36,6 +37,7 @@ class ConvNorm(Block):
         use_bias: bool = False,
         norm: bool = True,
         activation: str | None = None,
+        gain: float = 1 / 3,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -46,6 +48,7 @@ class ConvNorm(Block):
         self.use_bias = use_bias
         self.use_norm = norm
         self.activation = activation
+        self.gain = gain
         self.depthwise = filters is None
         self.padding = 0 if kernel_size == strides else kernel_size // 2
 
@@ -60,8 +63,7 @@ class ConvNorm(Block):
     def build(self, shape: Shape) -> None:
         output_shape = self.compute_output_shape(shape)
         inputs, outputs = 1 if self.depthwise else shape[-1], output_shape[-1]
-        # PyTorch's default, which both papers train from.
-        start = keras.initializers.VarianceScaling(1 / 3, "fan_in", "uniform")
+        start = keras.initializers.VarianceScaling(self.gain, "fan_in", "uniform")
         size = self.kernel_size
         weight = partial(self.add_weight, autocast=False)
         self.kernel = weight((size, size, inputs, outputs), start, name="kernel")

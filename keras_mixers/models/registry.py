@@ -31,6 +31,7 @@ FAMILIES = cfnet, efficientmixer, inverted_residual, resnet, fasternet, repvgg, 
 VARIANTS: dict[str, Variant] = {
     name: v for family in FAMILIES for name, v in family.VARIANTS.items()
 }
+DETECTOR_ARGUMENTS = "backbone", "heads", "variant", "category_ids"
 
 
 def list_models() -> list[str]:
@@ -55,7 +56,7 @@ def find_variant(name: str) -> Variant:
 def build(
     name: str,
     num_classes: int | None = None,
-    input_shape: Sequence[int | None] = (224, 224, 3),
+    input_shape: Sequence[int | None] | None = None,
     include_top: bool = True,
     weights: str | Path | None = None,
     labels: Sequence[str] | None = None,
@@ -66,8 +67,14 @@ def build(
 
     `weights` is "imagenet" or a .keras file of the same model; the last layer is new if the classes
     differ. `labels` and `crop` are saved in the model. `fields` change any field of the variant.
+    `input_shape` defaults to (224, 224, 3). For "mask_rcnn", see `build_mask_rcnn`.
     """
-    variant = with_fields(name, fields)
+    if name == "mask_rcnn":
+        from keras_mixers.detection.building import build_mask_rcnn  # it builds on this module
+
+        own = {key: fields.pop(key) for key in DETECTOR_ARGUMENTS if key in fields}
+        return build_mask_rcnn(num_classes, input_shape, weights, labels, **own, fields=fields)
+    variant, input_shape = with_fields(name, fields), input_shape or (224, 224, 3)
     _check_shape(name, variant, input_shape)
     classes = len(labels) if labels else variant.default_classes
     if num_classes is not None and (num_classes < 1 or (labels and num_classes != classes)):

@@ -64,7 +64,7 @@ class Simulation(keras.Model):
             if output in self.rows:
                 x = _in_256_steps(x, bounds[self.rows[output], 0], bounds[self.rows[output], 1])
             values[output] = x
-        return values[graph.output]
+        return values[graph.outputs[0]]
 
     def _constant(self, index: int, position: int) -> Any:
         graph, key = self.plan.graph, f"{index},{position}"

@@ -3,35 +3,61 @@
 import base64
 import io
 import os
+from functools import partial
 from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from keras_mixers.data.prepared import Decoded
-from keras_mixers.reporting.plots import learning_curves
-from keras_mixers.reporting.text import export_warnings, percent
+from keras_mixers.reporting.drawing import as_detections, draw
+from keras_mixers.reporting.plots import detection_curves, learning_curves
+from keras_mixers.reporting.text import agreement, export_warnings, percent
 from keras_mixers.scoring import confusion_matrix
+from tflite_export.detector import SURE, Finder
 
 MATRIX_CLASSES = 20
 MISTAKES = 16
+EXAMPLES, EXAMPLE_SIDE = 8, 320
 
 
 def render_page(report: dict[str, Any], images: Decoded, scores: np.ndarray) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("keras_mixers.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters["percent"] = percent
-    return environment.get_template("report.html.jinja").render(
-        **report,
-        warnings=export_warnings(report["export"]) if report["export"] else [],
-        curves=_data_url("svg+xml", learning_curves(report["history"], report["best_epoch"])),
+    return _render(
+        "classification",
+        report,
+        curves=learning_curves(report["history"], report["best_epoch"]),
         matrix=_matrix(report["labels"], images.labels, scores.argmax(-1)),
         mistakes=_mistakes(report["labels"], images, scores),
     )
+
+
+def render_detection_page(report: dict[str, Any], images: Decoded, finder: Finder) -> str:
+    examples = []
+    for index in np.unique(np.linspace(0, len(images) - 1, EXAMPLES).astype(int)):
+        scene, labels = images.labels[index], finder.labels
+        found = finder.find(images[index], (scene.height, scene.width), SURE)
+        photo = ImageOps.contain(Image.fromarray(images[index]), (EXAMPLE_SIDE, EXAMPLE_SIDE))
+        pair = [_jpeg(draw(photo, some, labels)) for some in (as_detections(scene, labels), found)]
+        examples.append({"pictures": pair, "file": _file_name(images, index)})
+    curves = detection_curves(report["history"], report["best_epoch"])
+    return _render("detection", report, curves=curves, examples=examples)
+
+
+def _render(template: str, report: dict[str, Any], **parts: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("keras_mixers.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    environment.filters |= {
+        "agreement": agreement,
+        "percent": percent,
+        "svg": partial(_data_url, "svg+xml"),
+    }
+    warnings = export_warnings(report["export"]) if report["export"] else []
+    page = environment.get_template(f"{template}.html.jinja")
+    return page.render(**report, **parts, warnings=warnings)
 
 
 def _matrix(labels: list[str], truth: np.ndarray, predicted: np.ndarray) -> list[dict[str, Any]]:
@@ -50,18 +76,27 @@ def _mistakes(labels: list[str], images: Decoded, scores: np.ndarray) -> list[di
     wrong = np.flatnonzero(scores.argmax(-1) != images.labels)
     rows = []
     for index in wrong[np.argsort(-scores[wrong].max(-1))][:MISTAKES]:
-        picture, source = io.BytesIO(), images.split.sources[index]
-        Image.fromarray(images[index]).save(picture, "JPEG", quality=85)
         rows.append(
             {
-                "picture": _data_url("jpeg", picture.getvalue()),
-                "file": os.path.basename(source) if isinstance(source, str) else "",
+                "picture": _jpeg(Image.fromarray(images[index])),
+                "file": _file_name(images, index),
                 "truth": labels[images.labels[index]],
                 "predicted": labels[scores[index].argmax()],
                 "score": scores[index].max(),
             }
         )
     return rows
+
+
+def _file_name(images: Decoded, index: int) -> str:
+    source = images.split.sources[index]
+    return os.path.basename(source) if isinstance(source, str) else ""
+
+
+def _jpeg(image: Image.Image) -> str:
+    picture = io.BytesIO()
+    image.save(picture, "JPEG", quality=85)
+    return _data_url("jpeg", picture.getvalue())
 
 
 def _data_url(kind: str, content: bytes) -> str:

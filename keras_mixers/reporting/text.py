@@ -6,6 +6,7 @@ from typing import Any
 from tabulate import tabulate
 
 IMBALANCE = 2  # times as many images in the largest class as in the smallest
+HEADLINES = {"accuracy": "Accuracy", "box_ap": "Box AP", "mask_ap": "Mask AP"}
 
 
 def percent(share: float | None) -> str:
@@ -35,10 +36,13 @@ def export_summary(export: dict[str, Any]) -> str:
         f"{export['float32_milliseconds']:.2f} ms)"
     ]
     if gate := export["gate"]:
-        lines.append(
-            f"It agrees with the Keras model on {gate['agreement']:.1%} of {gate['images']} images."
-        )
+        lines.append(f"It agrees with the Keras model on {agreement(gate)}.")
     return "\n".join(lines + export_warnings(export))
+
+
+def agreement(gate: dict[str, Any]) -> str:
+    objects = f"{gate['objects']} objects in " if "objects" in gate else ""
+    return f"{gate['agreement']:.1%} of {objects}{gate['images']} images"
 
 
 def export_warnings(export: dict[str, Any]) -> list[str]:
@@ -56,18 +60,21 @@ def is_imbalanced(scores: dict[str, Any]) -> bool:
 
 
 def run_summary(report: dict[str, Any]) -> str:
-    export = report["export"]
-    converted = f"{percent(report['accuracy'])} in {export['precision']}, " if export else ""
-    lines = [
-        f"Accuracy on {report['images']} {report['split']} images: "
-        f"{converted}{percent(report['float_accuracy'])} in Keras."
-    ]
-    if is_imbalanced(report):
+    export, lines = report["export"], []
+    for key in filter(report.__contains__, HEADLINES):
+        converted = f"{percent(report[key])} in {export['precision']}, " if export else ""
+        lines.append(
+            f"{HEADLINES[key]} on {report['images']} {report['split']} images: "
+            f"{converted}{percent(report[f'float_{key}'])} in Keras."
+        )
+    if "accuracy" in report and is_imbalanced(report):
         lines.append(f"Balanced accuracy: {percent(report['balanced_accuracy'])}.")
     return "\n".join([*lines, export_summary(export)] if export else lines)
 
 
 def scores_summary(scores: dict[str, Any]) -> str:
+    if "mask_ap" in scores:
+        return _ap_summary(scores)
     names = ["precision", "recall", "f1"]
     rows = [
         [row["label"], row["images"], *(percent(row[n]) for n in names)]
@@ -77,6 +84,22 @@ def scores_summary(scores: dict[str, Any]) -> str:
         f"{table(['class', 'images', *names], rows)}\n\n"
         f"Accuracy {percent(scores['accuracy'])}, balanced {percent(scores['balanced_accuracy'])}, "
         f"on {scores['images']} images (split: {scores['split']})"
+    )
+
+
+def _ap_summary(scores: dict[str, Any]) -> str:
+    rows = [
+        [row["label"], row["objects"], percent(row["box_ap"]), percent(row["mask_ap"])]
+        for row in scores["classes"]
+        if row["objects"]
+    ]
+    totals = "; ".join(
+        f"{HEADLINES[key]} {percent(scores[key])}, AP50 {percent(scores[f'{key}50'])}"
+        for key in ("box_ap", "mask_ap")
+    )
+    return (
+        f"{table(['class', 'objects', 'box AP', 'mask AP'], rows)}\n\n"
+        f"{totals}; on {scores['images']} images (split: {scores['split']})"
     )
 
 

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import keras
 
+from keras_mixers.detection.building import build_mask_rcnn
+from keras_mixers.models.description import output_of
 from keras_mixers.models.registry import build, find_variant
 from keras_mixers.recipe import Recipe
 from tflite_export.errors import InputError
@@ -18,9 +20,13 @@ def build_for(recipe: Recipe, classes: Sequence[str], size: int | None = None) -
     keras.utils.set_random_seed(recipe.seed)
     with _policy(recipe.mixed_precision or "float32"):
         shape = (size or recipe.size, size or recipe.size, 3)
-        model = build(recipe.model, None, shape, True, weights, classes, recipe.crop, **fields)
+        if recipe.heads:
+            parts = recipe.model, recipe.heads, fields
+            model = build_mask_rcnn(None, shape, weights, classes, *parts, fields=recipe.detector)
+        else:
+            model = build(recipe.model, None, shape, True, weights, classes, recipe.crop, **fields)
     if recipe.frozen_stages:
-        _freeze_through(model, f"stage{recipe.frozen_stages}")
+        _freeze_through(model.first_stage if recipe.heads else model, recipe)
     return model
 
 
@@ -29,11 +35,11 @@ def build_plain(recipe: Recipe, classes: Sequence[str]) -> keras.Model:
     return build_for(recipe.model_copy(update={"mixed_precision": None}), classes)
 
 
-def _freeze_through(model: keras.Model, last: str) -> None:
-    names = [layer.name for layer in model.layers]
-    if last not in names:
-        raise InputError(f"`frozen_stages`: {model.name} has no {last}")
-    for layer in model.layers[: names.index(last)]:
+def _freeze_through(model: keras.Model, recipe: Recipe) -> None:
+    last = f"stage{recipe.frozen_stages}"
+    if last not in [layer.name for layer in model.layers]:
+        raise InputError(f"`frozen_stages`: {recipe.model} has no {last}")
+    for layer in keras.Model(model.input, output_of(model, last)).layers:
         layer.trainable = False
 
 

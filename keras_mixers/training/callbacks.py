@@ -12,6 +12,12 @@ from tflite_export.errors import InputError
 
 log = logging.getLogger(__name__)
 
+SHOWN = {
+    "val_accuracy": "validation accuracy",
+    "val_box_ap": "validation box AP",
+    "val_mask_ap": "mask AP",
+}
+
 
 class Divergence(keras.callbacks.Callback):
     """Ends the run before weights that are not finite can be saved."""
@@ -41,7 +47,7 @@ class Progress(keras.callbacks.Callback):
 
     def announce_epoch(self) -> None:
         row = self.state.history[-1]
-        score = f", validation accuracy {row['val_accuracy']:.1%}" if "val_accuracy" in row else ""
+        score = "".join(f", {name} {row[key]:.1%}" for key, name in SHOWN.items() if key in row)
         with tqdm.external_write_mode():
             log.info(f"epoch {row['epoch']}: loss {row['loss']:.3f}{score}, {self._time_left()}")
 

@@ -5,10 +5,13 @@ import statistics
 from typing import Any
 
 from keras_mixers.data.dataset import Dataset, Split
+from keras_mixers.data.scenes import SceneSet
+from keras_mixers.detection.defaults import for_detection
 from keras_mixers.layers.backend import has_fast_bfloat16
 from keras_mixers.models.applications import PREFIX
 from keras_mixers.models.registry import find_variant
 from keras_mixers.recipe import Recipe
+from tflite_export.errors import InputError
 from tflite_export.runner import open_image
 
 LARGEST_SIZE = 224
@@ -19,6 +22,10 @@ TEACHERS_SHARE = 1 / 3
 
 FROM_SCRATCH: dict[str, Any] = {"epochs": 30, "size": 32}
 FINE_TUNING: dict[str, Any] = {"epochs": 10, "size": 128, "learning_rate": 3e-4, "frozen_stages": 2}
+CLASSIFIERS_ONLY = (
+    *("teacher", "distill", "distill_options", "label_smoothing", "early_size", "crop"),
+    *("randaugment", "mixup", "cutmix"),
+)
 
 
 def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
@@ -29,6 +36,11 @@ def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
     if asked.pretrained is None:
         settings["pretrained"] = bool(asked.weights or find_variant(asked.model).checkpoint)
     from_scratch = Recipe.of(settings).from_scratch
+    _check_task(options, dataset)
+    fastest = "mixed_bfloat16" if has_fast_bfloat16() else "float32"
+    settings = {"mixed_precision": _policy(asked.model, fastest)} | settings
+    if isinstance(dataset, SceneSet):
+        return for_detection(settings, train, from_scratch)
     chosen = dict(FROM_SCRATCH if from_scratch else FINE_TUNING)
     size = asked.size if "size" in settings else max(chosen["size"], _photo_size(train))
     if from_scratch and "size" not in settings and (asked.minutes or math.inf) <= SHORT_MINUTES:
@@ -39,8 +51,6 @@ def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
         chosen["min_area"] = 0.6  # a smaller crop of so few pixels often misses the object
     elif from_scratch:
         chosen["learning_rate"] = 5e-4
-    fastest = "mixed_bfloat16" if has_fast_bfloat16() else "float32"
-    chosen["mixed_precision"] = _policy(asked.model, fastest)
     if asked.teacher:
         chosen["distill"] = "kd"
     return Recipe.of(chosen | settings)
@@ -62,6 +72,14 @@ def for_teacher(recipe: Recipe) -> Recipe:
     students = {"weights", "variant", "teacher", "distill", "distill_options", *FINE_TUNING}
     students |= {"early_size", "early_epochs"}
     return Recipe.of(chosen | recipe.model_dump(exclude=students) | own)
+
+
+def _check_task(options: dict[str, Any], dataset: Dataset) -> None:
+    has_objects = isinstance(dataset, SceneSet)
+    others = CLASSIFIERS_ONLY if has_objects else ("heads", "detector")
+    if wrong := [name for name in others if options.get(name)]:
+        kind = "objects" if has_objects else "one class for each image"
+        raise InputError(f"`{wrong[0]}` does not apply to {dataset.name}, which has {kind}")
 
 
 def _policy(model: str, wanted: str | None) -> str | None:

@@ -3,42 +3,27 @@
 import keras
 import numpy as np
 
-from keras_mixers.data.prepared import Decoded
 from keras_mixers.distillation import Distiller
 from keras_mixers.training.state import State
-from tflite_export.inference import predict
-from tflite_export.runner import probabilities
+from keras_mixers.training.task import Task
 
 
-def judge_epoch(
-    state: State,
-    row: dict[str, float],
-    learner: keras.Model,
-    model: keras.Model,
-    validation: Decoded | None,
-    keep: str,
-) -> None:
-    """Adds the epoch to the history. `model` is scored with each student's weights in turn."""
+def judge_epoch(state: State, row: dict[str, float], learner: keras.Model, task: Task) -> None:
+    """Adds the epoch to the history. The task's model is scored with each student's weights."""
     students = learner.ranked(row) if isinstance(learner, Distiller) else [learner]
-    if validation:
-        trials = (_scored(model, student.get_weights(), validation) for student in students)
-        scores, weights = max(trials, key=lambda trial: trial[0]["val_accuracy"])
+    metric = f"val_{task.metric}"
+    if task.data.validation:
+        trials = (_scored(task, student.get_weights()) for student in students)
+        scores, weights = max(trials, key=lambda trial: trial[0][metric])
         row = row | scores
     else:
         weights = students[0].get_weights()
     state.history.append(row | {"epoch": len(state.history) + 1, "seconds": state.seconds})
-    accuracies = [earlier.get("val_accuracy", 0) for earlier in state.history]
-    if keep == "last" or accuracies[-1] == max(accuracies):
+    so_far = [earlier.get(metric, 0) for earlier in state.history]
+    if task.recipe.keep == "last" or so_far[-1] == max(so_far):
         state.best_epoch, state.best_weights = len(state.history), weights
 
 
-def _scored(
-    model: keras.Model, weights: list[np.ndarray], images: Decoded
-) -> tuple[dict[str, float], list[np.ndarray]]:
-    model.set_weights(weights)
-    answers, labels = probabilities(predict(model, images)), images.labels
-    scores = {
-        "val_loss": float(-np.log(answers[range(len(labels)), labels] + 1e-12).mean()),
-        "val_accuracy": float((answers.argmax(-1) == labels).mean()),
-    }
-    return scores, weights
+def _scored(task: Task, weights: list[np.ndarray]) -> tuple[dict[str, float], list[np.ndarray]]:
+    task.model.set_weights(weights)
+    return task.validate(), weights

@@ -38,14 +38,9 @@ def compile_for_training(model: keras.Model, recipe: Recipe) -> None:
         gradient_accumulation_steps=recipe.accumulate if recipe.accumulate > 1 else None,
     )
     optimizer.exclude_from_weight_decay([w for w in model.trainable_weights if len(w.shape) < 2])
-    model.compile(
-        optimizer,
-        keras.losses.CategoricalCrossentropy(
-            from_logits=True, label_smoothing=recipe.label_smoothing
-        ),
-        metrics=[keras.metrics.CategoricalAccuracy("accuracy")],
-        jit_compile=suits_xla(model),
-    )
+    loss = keras.losses.CategoricalCrossentropy(True, recipe.label_smoothing)
+    judges = {"loss": loss, "metrics": [keras.metrics.CategoricalAccuracy("accuracy")]}
+    model.compile(optimizer, **{} if recipe.heads else judges, jit_compile=suits_xla(model))
     model.optimizer.build(model.trainable_variables)
 
 

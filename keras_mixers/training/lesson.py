@@ -7,9 +7,9 @@ from time import monotonic
 import keras
 
 from keras_mixers.data.dataset import Dataset
-from keras_mixers.data.prepared import prepare
-from keras_mixers.models.description import describe
+from keras_mixers.detection.task import Detection
 from keras_mixers.recipe import Recipe
+from keras_mixers.training.classification import Classification
 from keras_mixers.training.devices import Devices
 from keras_mixers.training.fit import fit
 from keras_mixers.training.learners import build_learner
@@ -33,8 +33,8 @@ class Lesson:
         with devices.scope():
             self.learner_for(recipe.size_in(0))
         with devices.together():
-            resize = describe(model)[1]
-            self.data = prepare(dataset, resize, recipe.validation_fraction, recipe.seed)
+            self.task = (Detection if recipe.heads else Classification).read(model, recipe, dataset)
+        self.data = self.task.data
         devices.check(min(recipe.batch_size, len(self.data.train)), recipe.accumulate)
 
     def give(self, run: Run, started: float) -> State:
@@ -48,12 +48,13 @@ class Lesson:
             if not run.checkpoint.exists():  # the teacher's time counts, even from before a kill
                 started = min(started, monotonic() - taught.seconds)
         start = "scratch" if recipe.from_scratch else "pretrained weights"
+        kind = "Mask R-CNN on " if recipe.heads else ""
         where = f"{devices.count} devices with " if devices.count > 1 else ""
         log.info(
-            f"Training {recipe.model} from {start} at {recipe.size} px "
+            f"Training {kind}{recipe.model} from {start} at {recipe.size} px "
             f"on {where}{keras.backend.backend()}: {len(data.classes)} classes, "
             f"{len(data.train)} training and {len(data.validation or ())} validation images"
         )
-        state = fit(self.model, self.learner_for, recipe, data, run.checkpoint, started, devices)
+        state = fit(self.task, self.learner_for, run.checkpoint, started, devices)
         self.model.trainable = True
         return state

@@ -91,7 +91,7 @@ class Run:
             os.close(handle)
 
 
-def require_empty(folder: Path, but: str) -> None:
+def require_empty(folder: Path, but: str = "") -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: not a folder")
     if folder.exists() and not all(is_hidden(name) or name == but for name in os.listdir(folder)):

@@ -13,9 +13,11 @@ from keras_mixers.training.state import State
 
 
 def learning_rate(recipe: Recipe, progress: float) -> float:
-    """A linear warm-up, then a cosine."""
+    """A linear warm-up, then a cosine or steps."""
     if progress < recipe.warmup:
         return recipe.learning_rate * progress / recipe.warmup
+    if recipe.rate_drops:
+        return recipe.learning_rate * 0.1 ** sum(progress >= drop for drop in recipe.rate_drops)
     cosine = (1 + math.cos(math.pi * (progress - recipe.warmup) / (1 - recipe.warmup))) / 2
     return recipe.final_learning_rate + (recipe.learning_rate - recipe.final_learning_rate) * cosine
 

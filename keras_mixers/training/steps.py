@@ -3,24 +3,17 @@
 import logging
 import shutil
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
+from pathlib import Path
 from typing import Any
 
-import keras
-
-from keras_mixers.data.batches import Batches
 from keras_mixers.data.dataset import Dataset
-from keras_mixers.data.prepared import Prepared
-from keras_mixers.exporting import export
-from keras_mixers.quantization.fine_tuning import fine_tune
 from keras_mixers.recipe import Recipe
-from keras_mixers.reporting.report import write_report
 from keras_mixers.training.building import build_plain
 from keras_mixers.training.devices import Devices
 from keras_mixers.training.lesson import Lesson
-from keras_mixers.training.run import Run
+from keras_mixers.training.run import Run, write_json
 from keras_mixers.training.state import State
-from tflite_export import runner
+from keras_mixers.training.task import Task
 from tflite_export.errors import ExportError
 from tflite_export.files import replacing
 
@@ -46,32 +39,38 @@ def carry_out(
         state = lesson.give(run, started)
         with devices.together():
             if devices.is_writer:
-                _deliver(lesson.model, run, recipe, lesson.data, state)
+                publish(lesson.task, run, deliver(lesson.task, run, state))
 
 
-def _deliver(model: keras.Model, run: Run, recipe: Recipe, data: Prepared, state: State) -> None:
+def deliver(task: Task, run: Run, state: State) -> dict[str, Any]:
+    """Saves and exports the model, and scores it. By now the test images can choose nothing."""
     with replacing(run.keras_file) as draft:
-        model.save(draft)
-    exported = _export(model, run, recipe, data) if recipe.export else None
-    write_report(run, recipe, data, model, state, exported)
+        task.model.save(draft)
+    if not task.recipe.export:
+        return task.report(state, None) | {"export": None}
+    exported = _export(task, run) | {"file": run.tflite_file.name}
+    return task.report(state, run.tflite_file) | {"export": exported}
+
+
+def publish(task: Task, run: Run, report: dict[str, Any]) -> None:
+    """Writes the report, which marks the run as finished."""
+    with replacing(run.html_file) as draft:
+        draft.write_text(task.page(report), "utf-8", "replace")
+    write_json(run.report_file, report)
     run.checkpoint.unlink()
     run.teacher_checkpoint.unlink(missing_ok=True)
 
 
-def _export(model: keras.Model, run: Run, recipe: Recipe, data: Prepared) -> dict[str, Any]:
-    log.info("Exporting to %s", recipe.precision)
-    calibration = data.train.split.sources
-    validation = (data.validation, data.validation.labels) if data.validation else None
-    tune = partial(fine_tune, batches=Batches(data, recipe))
+def _export(task: Task, run: Run) -> dict[str, Any]:
+    log.info("Exporting to %s", task.recipe.precision)
     try:
-        report = export(
-            model, run.tflite_file, recipe.precision, calibration, validation, fine_tune=tune
-        )
+        report = task.export(run.tflite_file)
     except ExportError as error:
         raise ExportError(
             f"{error}\nThe trained model is in {run.keras_file}, and `keras-mixers export` can "
             "convert it with another --precision"
         ) from None
-    with replacing(run.runner_file) as draft:
-        shutil.copyfile(runner.__file__, draft)
+    for script in (Path(str(module.__file__)) for module in task.scripts):
+        with replacing(run.folder / script.name) as draft:
+            shutil.copyfile(script, draft)
     return report

@@ -12,6 +12,7 @@ from keras_mixers.models.description import describe, load_model
 from keras_mixers.recipe import Recipe
 from keras_mixers.training import defaults
 from keras_mixers.training.building import build_for, build_plain
+from keras_mixers.training.classification import Classification
 from keras_mixers.training.devices import Devices
 from keras_mixers.training.fit import fit
 from keras_mixers.training.state import State
@@ -44,11 +45,10 @@ def fit_teacher(
         resize = keras.layers.Resizing(own.size, own.size, data_format="channels_last")
         return keras.Sequential([keras.Input((size, size, 3)), resize, model])
 
+    as_students = own.model_copy(update={"size": recipe.size})
     return fit(
-        resizing(teacher, recipe.size),
+        Classification(resizing(teacher, recipe.size), as_students, data),
         lambda size: resizing(build_for(own, data.classes), size),
-        own.model_copy(update={"size": recipe.size}),
-        data,
         checkpoint,
         started,
         devices,

@@ -34,7 +34,7 @@ def outputs(flatbuffer):
 
 def traced(model):
     with tracing(fuse(model)) as result:
-        return Graph(result())
+        return Graph(*result())
 
 
 def plan_for(graph):
@@ -73,9 +73,9 @@ def test_fine_tuning_learns_ranges_that_reach_the_file():
     tuned, expected = fine_tune(bad, Batches(), steps=300), outputs(bytes(plan.graph))
     before, after = (np.abs(outputs(to_int8(each)) - expected).mean() for each in (bad, tuned))
     assert after < before / 1.5
-    step = Network(to_int8(tuned)).output["quantization"][0]
-    assert step == pytest.approx(np.ptp(tuned.ranges[plan.graph.output]) / 255, rel=1e-3)
-    assert step > 1.1 * np.ptp(bad.ranges[plan.graph.output]) / 255
+    step = Network(to_int8(tuned)).outputs[0]["quantization"][0]
+    assert step == pytest.approx(np.ptp(tuned.ranges[plan.graph.outputs[0]]) / 255, rel=1e-3)
+    assert step > 1.1 * np.ptp(bad.ranges[plan.graph.outputs[0]]) / 255
 
 
 def uneven_model(activation):

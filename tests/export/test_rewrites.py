@@ -32,7 +32,7 @@ def model():
 @pytest.fixture(scope="module")
 def graph(model):
     with tracing(model) as result:
-        return rewritten(result())
+        return rewritten(*result())
 
 
 @pytest.fixture(scope="module")

@@ -8,11 +8,12 @@ import pytest
 
 import keras_mixers
 from keras_mixers.data.dataset import Split
-from keras_mixers.data.prepared import Decoded, prepare
+from keras_mixers.data.prepared import Decoded, Prepared, prepare
 from keras_mixers.data.sources import open_data
 from keras_mixers.models import load_model
 from keras_mixers.recipe import Recipe
 from keras_mixers.training.building import build_for, build_plain
+from keras_mixers.training.classification import Classification
 from keras_mixers.training.fit import fit
 from keras_mixers.training.keeping import judge_epoch
 from keras_mixers.training.learners import compile_for_training
@@ -31,7 +32,7 @@ def fitted(photos, checkpoint, **settings):
     recipe = Recipe(**SHORT_RUN | settings)
     data = prepare(open_data(photos), Resize(recipe.size, recipe.size), 0.1, 0)
     model, learner = build_plain(recipe, data.classes), partial(build_for, recipe, data.classes)
-    return model, fit(model, learner, recipe, data, checkpoint, started=0)
+    return model, fit(Classification(model, recipe, data), learner, checkpoint, started=0)
 
 
 @pytest.mark.backends
@@ -189,9 +190,10 @@ def test_a_worse_last_epoch_is_kept_only_if_asked(keep, epoch):
     images = Decoded.of(Split([np.full((1, 1, 3), 9, np.uint8)], np.array([1])), Resize(1, 1))
     layers = keras.Input((1, 1, 3)), keras.layers.Flatten(), keras.layers.Dense(2, use_bias=False)
     model, state = keras.Sequential(layers), State()
+    data = Prepared(["a", "b"], Resize(1, 1), images, images, None)
     for answer in [0, 1], [1, 0]:
         model.set_weights([np.array([answer] * 3)])
-        judge_epoch(state, {}, model, model, images, keep)
+        judge_epoch(state, {}, model, Classification(model, Recipe(keep=keep), data))
     assert (state.best_epoch, state.best_weights[0][0].argmax()) == (epoch, 2 - epoch)
 
 

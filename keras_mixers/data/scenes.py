@@ -1,0 +1,119 @@
+"""Images that are labelled with objects, before any of them is decoded."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+from faster_coco_eval import mask as rle
+
+from keras_mixers.data.dataset import Dataset, Split, identify
+from tflite_export.errors import InputError
+
+Outline = list[np.ndarray] | dict[str, Any] | None  # polygons, run lengths, or only a box
+
+GRID = 56  # in training, a mask is a grid of this side that spans its box
+
+
+@dataclass(frozen=True)
+class Instance:
+    label: int
+    box: tuple[float, ...]
+    outline: Outline
+    area: float
+    crowd: bool = False
+
+    @cached_property
+    def _bits(self) -> np.ndarray:
+        return np.packbits(self._draw())
+
+    @property
+    def grid(self) -> np.ndarray:
+        """Its mask, or zeros if it has no outline."""
+        return np.unpackbits(self._bits).reshape(GRID, GRID)
+
+    def _draw(self) -> np.ndarray:
+        if self.outline is None:
+            return np.zeros((GRID, GRID), bool)
+        corner, sides = np.array(self.box[:2]), np.subtract(self.box[2:], self.box[:2])
+        if isinstance(self.outline, dict):
+            return resampled(rle.decode(self.outline), np.array(self.box))
+        polygons = [(points - corner) / sides * GRID for points in self.outline]
+        return rle.decode(run_lengths(polygons, GRID, GRID)) > 0
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One image's objects, in its upright pixels."""
+
+    height: int
+    width: int
+    instances: list[Instance]
+
+
+class Scenes(Split):
+    """Its labels are `Scene`s."""
+
+    @classmethod
+    def of(cls, sources: Sequence[Any], scenes: Sequence[Scene]) -> "Scenes":
+        return cls(sources, np.array(scenes, object))
+
+    @property
+    def strata(self) -> np.ndarray:
+        return np.zeros(len(self), int)
+
+    @property
+    def present(self) -> set[int]:
+        return {one.label for scene in self.labels for one in scene.instances if not one.crowd}
+
+    def relabelled(self, lookup: np.ndarray) -> "Scenes":
+        def convert(scene: Scene) -> Scene:
+            found = [replace(one, label=int(lookup[one.label])) for one in scene.instances]
+            return replace(scene, instances=[one for one in found if one.label >= 0])
+
+        return Scenes.of(self.sources, [*map(convert, self.labels)])
+
+
+@dataclass(frozen=True)
+class SceneSet(Dataset):
+    category_ids: list[int] = field(default_factory=list)  # one for each class
+
+    @cached_property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(ascii(self.classes).encode())
+        for name, split in self.splits.items():
+            for source, scene in zip(split.sources, split.labels, strict=True):
+                image = identify(source)
+                objects = [(one.label, one.box, one.area, one.crowd) for one in scene.instances]
+                digest.update(image if isinstance(image, bytes) else ascii(image).encode())
+                digest.update(ascii((name, objects)).encode())
+        return digest.hexdigest()
+
+
+def require_kind(dataset: Dataset, has_objects: bool, model: Any) -> None:
+    if isinstance(dataset, SceneSet) != has_objects:
+        wanted = "a COCO folder" if has_objects else "one class for each image"
+        raise InputError(f"{dataset.name} does not suit {model}, which needs {wanted}")
+
+
+def run_lengths(outline: list[np.ndarray] | dict[str, Any], height: int, width: int) -> Any:
+    """In COCO's compressed form."""
+    if isinstance(outline, dict):
+        return outline
+    return rle.merge(rle.frPyObjects([part.ravel().tolist() for part in outline], height, width))
+
+
+def rectangle(box: Sequence[float]) -> list[np.ndarray]:
+    left, top, right, bottom = box
+    return [np.array([[left, top], [right, top], [right, bottom], [left, bottom]])]
+
+
+def resampled(mask: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """That part of a mask, as a grid."""
+    step = (box[2:] - box[:2]) / GRID
+    matrix = np.c_[np.diag(step), box[:2] + step / 2 - 0.5]
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(mask * np.uint8(255), matrix, (GRID, GRID), flags=flags) > 127

@@ -1,0 +1,45 @@
+"""The settings that the user left open, chosen from the images and their objects."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from keras_mixers.data.dataset import Split
+from keras_mixers.data.scene_batches import FEWEST_STEPS
+from keras_mixers.detection.settings import choose
+from keras_mixers.recipe import Recipe
+
+LARGEST_SIZE = 320
+SHARED = {"heads": "light", "batch_size": 8, "min_area": 0.5, "clip_norm": 10}
+FROM_SCRATCH = {"epochs": 24, "learning_rate": 2e-3}
+FINE_TUNING = {"epochs": 12, "learning_rate": 1e-3, "frozen_stages": 2}
+FEWEST_UPDATES = 1000
+
+
+def for_detection(settings: dict[str, Any], train: Split, from_scratch: bool) -> Recipe:
+    sides = np.array([(scene.height, scene.width) for scene in train.labels])
+    size = min(LARGEST_SIZE, max(64, 32 * round(np.median(sides.max(1)) / 32)))
+    chosen: dict[str, Any] = SHARED | (FROM_SCRATCH if from_scratch else FINE_TUNING)
+    asked = Recipe.of(chosen | {"size": size, "epochs": None} | settings)
+    steps = max(FEWEST_STEPS, len(train) // asked.batch_size)
+    chosen |= {"size": size, "epochs": max(chosen["epochs"], math.ceil(FEWEST_UPDATES / steps))}
+    fields = _suiting(asked, train, sides) | asked.detector
+    return Recipe.of(chosen | settings | {"detector": fields})
+
+
+def _suiting(recipe: Recipe, train: Split, sides: np.ndarray) -> dict[str, int]:
+    """A canvas that nine photos in ten fill on their long side, and room for every object."""
+    assert recipe.heads
+    shape = np.quantile(sides / sides.max(1, keepdims=True), 0.9, 0) * recipe.size
+    height, width = (min(recipe.size, 32 * math.ceil(side / 32)) for side in shape)
+    usual = choose(recipe.heads, recipe.size, recipe.size, {})
+    most = max(len(scene.instances) for scene in train.labels)
+    return {
+        "height": max(32, height),
+        "width": max(32, width),
+        "level_proposals": max(usual.level_proposals, 4 * most),
+        "training_level_proposals": max(usual.training_level_proposals, 4 * most),
+        "proposals": max(usual.proposals, 50 * math.ceil(3 * most / 50)),
+        "detections": max(usual.detections, math.ceil(1.5 * most)),
+    }

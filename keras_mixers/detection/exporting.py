@@ -1,0 +1,135 @@
+"""Mask R-CNN as one verified .tflite file with three signatures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from keras_mixers.data.prepared import Decoded
+from keras_mixers.data.scenes import Scenes
+from keras_mixers.detection.finding import KerasFinder
+from keras_mixers.detection.gate import Gate
+from keras_mixers.detection.mask_rcnn import MaskRCNN
+from keras_mixers.detection.networks import OUTPUTS
+from tflite_export import metadata
+from tflite_export.conversion import candidates, check_destination, first_to_pass
+from tflite_export.detector import Detector, on_canvas, scaled
+from tflite_export.errors import InputError
+from tflite_export.files import replacing
+from tflite_export.graph import Graph
+from tflite_export.rewrites import rewritten
+from tflite_export.runner import Network, Resize, latencies, open_image
+from tflite_export.samples import patterns
+from tflite_export.signatures import with_signatures
+from tflite_export.tracing import tracing
+
+BOXES_AT_ONCE = 50
+CALIBRATION_IMAGES = 48
+PROBE_IMAGES = 64
+
+Parts = list[tuple[bytes, list[str]]]  # for each network, its flatbuffer and its repairs
+
+
+def export_detector(
+    model: MaskRCNN,
+    path: Path,
+    precision: str,
+    calibration: Sequence[Any] | np.ndarray | None,
+    validation: tuple[Any, Any] | None,
+    verify: bool,
+    keep_float: Sequence[str],
+) -> dict[str, Any]:
+    check_destination(path, precision)
+    rules = model.settings.rules
+    if calibration is None and precision == "int8" and verify:
+        raise InputError("int8 needs `calibration`: fifty or so of the training images")
+    sources = patterns(Resize(*rules.canvas), 4) if calibration is None else calibration
+    samples = [scaled(open_image(s, rules.side), rules) for s in _some(sources, CALIBRATION_IMAGES)]
+    held_out = Decoded.of(Scenes.of(*validation), rules) if validation else None
+
+    batches = 1, min(BOXES_AT_ONCE, rules.proposals), 1
+    with tracing(*model.fuse().networks, batches=batches) as result:
+        probes = (_some(held_out or (), PROBE_IMAGES) + samples)[:PROBE_IMAGES]
+        gate = Gate(KerasFinder(model), probes, held_out) if verify else None
+        graphs = [*map(rewritten, result())]
+    about = metadata.describe(graphs[0], model.labels, precision)
+    about |= {"task": "detection", "category_ids": model.category_ids, "rules": rules._asdict()}
+
+    def write(file: Path, parts: Parts) -> Detector:
+        flatbuffers = [flatbuffer for flatbuffer, _ in parts]
+        metadata.write(file, with_signatures(flatbuffers, OUTPUTS), about)
+        return Detector(file, threads=1)
+
+    with replacing(path) as draft:
+        original = write(draft.with_name("float32"), [(bytes(graph), []) for graph in graphs])
+        canvases = [on_canvas(sample, rules) for sample in samples]
+        inputs = canvases, *_head_inputs(original, canvases)
+        options = [
+            _and_then_float(
+                candidates(graph, precision, images, keep_float, None), graph, precision
+            )
+            for graph, images in zip(graphs, inputs, strict=True)
+        ]
+        parts, verdict = first_to_pass(
+            _in_step(options), lambda parts: gate.check(write(draft, parts)) if gate else None, path
+        )
+        file = write(draft, parts)
+        milliseconds, float_milliseconds = latencies([file, original], 0.5, canvases[0])
+        delegation = [Network(flatbuffer).delegation() for flatbuffer, _ in parts]
+        return {
+            "file": str(path),
+            "precision": precision,
+            "bytes": draft.stat().st_size,
+            "float32_bytes": sum(len(bytes(graph)) for graph in graphs),
+            "milliseconds": milliseconds,
+            "float32_milliseconds": float_milliseconds,
+            "partitions": sum(count for count, _ in delegation),
+            "outside_xnnpack": [name for _, names in delegation for name in names],
+            "gate": asdict(verdict) if verdict else None,
+            "repairs": [
+                f"{name}: {r}" for name, p in zip(OUTPUTS, parts, strict=True) for r in p[1]
+            ],
+        }
+
+
+def _some(items: Any, count: int) -> list[Any]:
+    return [items[int(i)] for i in np.random.default_rng(0).permutation(len(items))[:count]]
+
+
+def _head_inputs(detector: Detector, canvases: list[np.ndarray]) -> list[list[np.ndarray]]:
+    """Some of what each head is given. Unsure boxes count, so that there always are some."""
+    seen: dict[str, list[np.ndarray]] = {"box_head": [], "mask_head": []}
+    stages, rules = dict(detector.stages), detector.rules
+    for name, inputs in seen.items():
+
+        def watched(x: np.ndarray, stage: Any = stages[name][0], inputs: Any = inputs) -> Any:
+            inputs.append(x)
+            return stage(x=x)
+
+        detector.stages[name] = watched, stages[name][1]
+    detector.rules = rules._replace(proposals=min(BOXES_AT_ONCE, rules.proposals), detections=3)
+    for canvas in canvases:
+        detector.run(canvas, min_score=-1)
+    detector.stages, detector.rules = stages, rules
+    return list(seen.values())
+
+
+def _and_then_float(
+    options: Any, graph: Graph, precision: str
+) -> Iterator[tuple[bytes, list[str]]]:
+    yield from options
+    if precision == "int8":
+        yield bytes(graph), ["kept in float32"]
+
+
+def _in_step(options: list[Iterator[tuple[bytes, list[str]]]]) -> Iterator[Parts]:
+    """Each network's first option, then each one's next, or its last if it has no more."""
+    parts = [next(option) for option in options]
+    while True:
+        yield parts
+        following = [next(option, part) for option, part in zip(options, parts, strict=True)]
+        if following == parts:
+            return
+        parts = following

@@ -1,0 +1,76 @@
+"""The feature pyramid, over any backbone's stages."""
+
+import math
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_mixers.detection.settings import Settings
+from keras_mixers.layers import ConvNorm
+from keras_mixers.layers.base import Block, Shape, Tensor, serializable, with_channels
+from keras_mixers.layers.convolve import convolve
+from keras_mixers.layers.kernel import scale_and_shift
+from tflite_export.detector import STRIDES
+
+
+def pyramid(pixels: Tensor, stages: list[Tensor], settings: Settings) -> list[Tensor]:
+    """A map for each of `STRIDES`."""
+    width, norm, levels, above = settings.pyramid_width, settings.pyramid_norm, [], None
+    for stride in reversed(STRIDES[:-1]):
+        fine_enough = [x for x in stages if pixels.shape[1] / x.shape[1] < 1.5 * stride]
+        stage = stages[-1] if above is None else (fine_enough or stages[:1])[-1]
+        x = AtStride(stride)([Lateral(width)(stage), pixels])
+        above = x if above is None else x + AtStride(stride)([above, pixels])
+        levels.insert(0, ConvNorm(width, 3, use_bias=not norm, norm=norm, gain=1)(above))
+    return [*levels, AtStride(STRIDES[-1])([levels[-1], pixels])]
+
+
+@serializable
+class Lateral(Block):
+    """`1×1(BatchNorm(x))`."""
+
+    def __init__(self, filters: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.filters = filters
+
+    def build(self, shape: Shape) -> None:
+        self.norm = self.batch_norm(shape)
+        self.conv = self.child(ConvNorm, shape, self.filters, use_bias=True, norm=False, gain=1)
+
+    def call(self, x: Tensor, training: bool = False) -> Tensor:
+        return self.conv(self.norm(x, training=training), training=training)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return with_channels(shape, self.filters)
+
+    def fuse(self) -> keras.Layer:
+        return self.conv.fuse(self.conv.folded().after_affine(*scale_and_shift(self.norm)))
+
+
+@serializable
+class AtStride(Block):
+    """Takes a map and the image, and gives the map with one cell for each `stride` pixels.
+
+    Doubling repeats cells and halving skips them, in forms that XNNPACK takes.
+    """
+
+    def __init__(self, stride: int, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.stride, self.built = stride, True
+
+    def call(self, inputs: list[Tensor]) -> Tensor:
+        x, (_, height, width, channels) = inputs[0], inputs[0].shape
+        _, rows, columns, _ = self.compute_output_shape([part.shape for part in inputs])
+        if (rows, columns) == (height, width):
+            return x
+        if (rows, columns) == (2 * height, 2 * width):
+            x = ops.reshape(ops.concatenate([x, x], -1), (-1, height, 1, columns * channels))
+            return ops.reshape(ops.concatenate([x, x], -1), (-1, rows, columns, channels))
+        if (rows, columns) == (math.ceil(height / 2), math.ceil(width / 2)):
+            return convolve(x, ops.ones((1, 1, 1, channels), x.dtype), 2, 0, True, False)
+        return ops.cast(ops.image.resize(x, (rows, columns), data_format="channels_last"), x.dtype)
+
+    def compute_output_shape(self, shapes: Any) -> Shape:
+        (batch, *_, channels), (_, height, width, _) = shapes
+        return batch, math.ceil(height / self.stride), math.ceil(width / self.stride), channels

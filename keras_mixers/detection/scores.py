@@ -1,0 +1,93 @@
+"""COCO's scores, through faster-coco-eval."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+
+from keras_mixers.data.scenes import Instance, Scene, rectangle, run_lengths
+from tflite_export.detector import Detection
+
+Result = dict[str, Any]  # an object that was found: `category_id`, `score`, `bbox`, `segmentation`
+
+KINDS = {"box": ("bbox", "bbox"), "mask": ("segm", "segmentation")}
+SIZES = "_small", "_medium", "_large"
+NAMES = [
+    *("ap", "ap50", "ap75", *(f"ap{size}" for size in SIZES)),
+    *("ar1", "ar10", "ar100", *(f"ar{size}" for size in SIZES)),
+]
+
+
+def as_results(found: Iterable[Detection], labels: Sequence[str]) -> list[Result]:
+    """With class indices for ids. They take far less memory than the masks."""
+    return [
+        {
+            "category_id": labels.index(one.label),
+            "score": one.score,
+            "bbox": _bbox(one.box),
+            "segmentation": one.run_lengths(),
+        }
+        for one in found
+    ]
+
+
+def score(
+    scenes: Sequence[Scene], results: Sequence[list[Result]], labels: Sequence[str]
+) -> dict[str, Any]:
+    """The 24 scores and each class's AP, as fractions. One with no objects behind it is None."""
+    counts = np.bincount(
+        [one.label for scene in scenes for one in scene.instances if not one.crowd],
+        minlength=len(labels),
+    )
+    scores: dict[str, Any] = {"images": len(scenes)}
+    classes = [{"label": name, "objects": int(n)} for name, n in zip(labels, counts, strict=True)]
+    for kind, (iou_type, key) in KINDS.items():
+        truth = _truth(scenes, len(labels), kind)
+        found = [
+            {"image_id": image} | {name: row[name] for name in ("category_id", "score", key)}
+            for image, rows in enumerate(results)
+            for row in rows
+            if key in row
+        ]
+        evaluation = COCOeval_faster(truth, truth.loadRes(found), iou_type, print_function=id)
+        evaluation.run()
+        pairs = zip(NAMES, evaluation.stats, strict=False)
+        scores |= {f"{kind}_{name}": _fraction(value) for name, value in pairs}
+        for index, row in enumerate(classes):
+            row[f"{kind}_ap"] = _fraction(evaluation.eval["precision"][:, :, index, 0, -1].mean())
+    return scores | {"classes": classes}
+
+
+def _truth(scenes: Sequence[Scene], classes: int, kind: str) -> COCO:
+    def annotation(one: Instance, scene: Scene) -> dict[str, Any]:
+        row = {"category_id": one.label, "bbox": _bbox(one.box), "area": one.area}
+        if kind == "box":
+            return row | {"iscrowd": int(one.crowd)}
+        # An object without an outline can neither be missed nor make a mask wrong.
+        mask = run_lengths(one.outline or rectangle(one.box), scene.height, scene.width)
+        return row | {"iscrowd": int(one.crowd or not one.outline), "segmentation": mask}
+
+    rows = [
+        annotation(one, scene) | {"image_id": image}
+        for image, scene in enumerate(scenes)
+        for one in scene.instances
+    ]
+    return COCO(
+        {
+            "images": [
+                {"id": i, "height": s.height, "width": s.width} for i, s in enumerate(scenes)
+            ],
+            "categories": [{"id": index} for index in range(classes)],
+            # From 1, because the evaluator takes an id of 0 for no match.
+            "annotations": [row | {"id": number} for number, row in enumerate(rows, 1)],
+        }
+    )
+
+
+def _bbox(box: Sequence[float]) -> list[float]:
+    return [box[0], box[1], box[2] - box[0], box[3] - box[1]]
+
+
+def _fraction(value: float) -> float | None:
+    return float(value) if value >= 0 else None
