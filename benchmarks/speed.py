@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import _accuracy
+import _detection
 import _frames
 import _inference
 import _training
@@ -26,6 +27,7 @@ TABLES = {
     "training": _training.beside_peers,
     "backends": _training.backends,
     "pipeline": _training.pipelines,
+    "detection": _detection.beside_torchvision,
     "accuracy": _accuracy.in_minutes,
     "waits": _waits.everything_else,
 }

@@ -32,3 +32,13 @@ def cost(model: keras.Model) -> Cost:
             memory_access += math.prod(inputs[1:]) + math.prod(outputs[1:]) + weights
     parameters = sum(math.prod(weight.shape) for weight in model.trainable_weights)
     return Cost(parameters, multiply_adds, memory_access)
+
+
+def detector_multiply_adds(model: keras.Model) -> int:
+    """Of a Mask R-CNN on its canvas, with every proposal and detection."""
+    first, box, mask = (cost(network).multiply_adds for network in model.networks)
+    rpn, (height, width) = model.first_stage.get_layer("rpn"), model.settings.rules.canvas
+    # `cost` sees the RPN on the level that it was built for, and it runs on all.
+    coarser = model.first_stage.outputs[1].shape[1] - height * width // 16
+    heads = model.settings.proposals * box + model.settings.detections * mask
+    return first + coarser * math.prod(rpn.kernel.shape) + heads

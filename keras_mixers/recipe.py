@@ -9,6 +9,11 @@ from tflite_export.errors import InputError
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
+CHOSEN_BY_SEARCH = (
+    *("model", "weights", "variant", "epochs", "precision", "export", "keep", "heads", "detector"),
+    *("teacher", "distill", "distill_options", "early_size", "early_epochs"),
+)
+
 
 class Recipe(BaseModel):
     """Each field is a keyword of `keras_mixers.train` and an option of `keras-mixers train`."""

@@ -1,6 +1,7 @@
 """How long the runs that are left will take."""
 
 from functools import partial
+from typing import Any
 
 from _foreign import is_foreign
 from _speed import median_seconds
@@ -8,7 +9,8 @@ from _speed import median_seconds
 import keras
 import numpy as np
 
-from keras_mixers.analysis import cost
+from keras_mixers.analysis import cost, detector_multiply_adds
+from keras_mixers.data.scenes import GRID
 from keras_mixers.recipe import Recipe
 from keras_mixers.search import Results, Trials
 from keras_mixers.training.building import build_for
@@ -45,14 +47,19 @@ def estimate(trials: Trials, results: Results, teacher: str | None) -> str:
 
 def _work(recipe: Recipe) -> int:
     with keras.StatelessScope(initialize_variables=False):
-        return cost(build_for(recipe, CLASSES)).multiply_adds
+        model = build_for(recipe.model_copy(update={"pretrained": False, "weights": None}), CLASSES)
+    return detector_multiply_adds(model) if recipe.heads else cost(model).multiply_adds
 
 
 def _seconds_an_image(recipe: Recipe) -> float:
     model, count = build_for(recipe, CLASSES), recipe.batch_size
     compile_for_training(model, recipe)
-    images = np.random.default_rng(0).integers(0, 256, (count, *model.input_shape[1:]), np.uint8)
-    targets = np.full((count, len(CLASSES)), 0.5, np.float32)
+    sides = model.settings.rules.canvas if recipe.heads else model.input_shape[1:3]
+    images = np.random.default_rng(0).integers(0, 256, (count, *sides, 3), np.uint8)
+    targets: Any = np.full((count, len(CLASSES)), 0.5, np.float32)
+    if recipe.heads:  # the step's shapes are fixed, so it takes as long without objects
+        shapes = {"boxes": (4,), "labels": (), "crowd": (), "masks": (GRID, GRID)}
+        targets = {name: np.zeros((count, 1, *shape), np.float32) for name, shape in shapes.items()}
     return median_seconds(lambda: model.train_on_batch(images, targets)) / count
 
 

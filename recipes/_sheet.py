@@ -25,14 +25,16 @@ from tflite_export.runner import positive
 NAME = Path(sys.argv[0]).stem
 
 
-def parser_for(description: str | None, models: Sequence[str]) -> argparse.ArgumentParser:
+def parser_for(
+    description: str | None, models: Sequence[str], size: int = 224
+) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--out", type=Path, help=f"default: results/{NAME}")
     parser.add_argument("--quick", action="store_true", help="a trial of about two minutes")
     parser.add_argument(
         "--models", nargs="+", choices=models, default=models, metavar="M", help=", ".join(models)
     )
-    parser.add_argument("--size", type=positive, default=224, help="pixels (default: 224)")
+    parser.add_argument("--size", type=positive, default=size, help=f"pixels (default: {size})")
     return parser
 
 

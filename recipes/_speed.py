@@ -32,6 +32,12 @@ def cpu_latency(run: Run) -> dict[str, Any]:
     return {"milliseconds": 1000 * _inference(run, 1, child.CPU_ONLY)[0]}
 
 
+def latency(run: Run, shape: tuple[int, int]) -> dict[str, Any]:
+    """For one image of that height and width, on the backend's first device."""
+    seconds, engine = child.call(partial(_time, run, 1, shape))
+    return {"milliseconds": 1000 * seconds, "timed_on": engine}
+
+
 def median_seconds(step: Callable[[], Any]) -> float:
     step()  # it compiles
     times: list[float] = []
@@ -47,7 +53,7 @@ def _inference(run: Run, batch: int, environment: dict[str, str]) -> tuple[float
     return child.call(partial(_time, run, batch), environment | backend)
 
 
-def _time(run: Run, batch: int) -> tuple[float, str]:
+def _time(run: Run, batch: int, sides: tuple[int, int] | None = None) -> tuple[float, str]:
     recipe = Recipe.of(read_json(run.recipe_file)["recipe"])
     if is_foreign(recipe.model):
         import _torch
@@ -56,7 +62,7 @@ def _time(run: Run, batch: int) -> tuple[float, str]:
     else:
         model = fuse(load_model(run.keras_file))
         model.jit_compile = suits_xla(model)
-    shape = batch, recipe.size, recipe.size, 3
+    shape = batch, *(sides or (recipe.size, recipe.size)), 3
     images = keras.ops.cast(np.random.default_rng(0).integers(0, 256, shape), "float32")
     seconds = median_seconds(lambda: model.predict_on_batch(images))
     device = keras.distribution.list_devices()[0].partition(":")[0]

@@ -33,6 +33,7 @@ class Study:
     data: list[str]
     epochs: int
     quick: dict[str, Any]
+    size: int = 224
     seeds: list[int] = field(default_factory=lambda: [0])
     teacher: str | None = None  # for the estimate
 
@@ -52,7 +53,7 @@ class Study:
     def main(self, description: str | None) -> None:
         with as_command():
             self.options = options = parse(
-                self._parser(description), {"data": ["digits"]} | self.quick
+                self.parser(description), {"data": ["digits"]} | self.quick
             )
             self.sheet = Sheet(options.out, self._caption())
             self.shown_data = list(dict.fromkeys(options.data + self.data))
@@ -112,8 +113,8 @@ class Study:
                 write_json(file, self.measure(run, settings))
                 self.publish()
 
-    def _parser(self, description: str | None) -> argparse.ArgumentParser:
-        parser = parser_for(description, self.rows)
+    def parser(self, description: str | None) -> argparse.ArgumentParser:
+        parser = parser_for(description, self.rows, self.size)
         add = parser.add_argument
         add("--data", nargs="+", default=self.data, help=f"default: {' '.join(self.data)}")
         add("--seeds", nargs="+", type=int, default=self.seeds, help=f"default: {self.seeds}")
@@ -125,7 +126,10 @@ class Study:
         return parser
 
     def _caption(self) -> str:
-        options, paper = self.options, {"size": 224, "epochs": self.epochs, "seeds": self.seeds}
+        options, paper = (
+            self.options,
+            {"size": self.size, "epochs": self.epochs, "seeds": self.seeds},
+        )
         changes = {name: getattr(options, name) for name in paper} | dict(options.set)
         listed = ", ".join(f"{k} {v}" for k, v in changes.items() if paper.get(k, ...) != v)
         protocol = f"Not the paper's protocol: {listed}." if listed else "The paper's protocol."

@@ -20,6 +20,7 @@ FILLED = {
     "cfnet_imagenet": ("fasternet_t0", "CPU ms"),
     "cfnet_deployment": ("fasternet_t0+dkd", "digits"),
     "cfnet_ablation": ("groups=4", "digits"),
+    "cfnet_coco": ("cfnet_d", "mask AP50"),
     "cfnet_cmar": ("mobilenetv2", "ms"),
 }
 

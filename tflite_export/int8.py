@@ -36,10 +36,8 @@ def candidates(
 
     equalize_channels(graph, images)
     seen = Calibration(graph, images)
-    plan = min(
-        (Plan(graph, seen.ranges(share), seen.means, tuple(keep_float)) for share in SHARES),
-        key=error,
-    )
+    plans = [Plan(graph, seen.ranges(share), seen.means, tuple(keep_float)) for share in SHARES]
+    plan = min(plans, key=error) if len(images) > 1 else plans[0]
     yield to_int8(plan), []
 
     layers = _worst_first(plan, error)

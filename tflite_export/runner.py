@@ -3,6 +3,7 @@
     pip install numpy pillow ai-edge-litert
     python runner.py model.tflite photo.jpg folder/ [--json]
     python runner.py model.tflite --benchmark
+    python runner.py candidates/ --benchmark
 
 From a camera loop: `Classifier("model.tflite").predict(rgb_array)`.
 """
@@ -16,6 +17,7 @@ import importlib.util
 import json
 import math
 import os
+import platform
 import re
 import statistics
 import sys
@@ -341,6 +343,22 @@ def benchmark(
     return [{"threads": n, "milliseconds": latencies([kind(path, n)])[0]} for n in counts]
 
 
+def time_candidates(folder: Path, threads: int | None) -> Path:
+    """Times each file of `keras-mixers candidates`, and writes what `search --latencies` reads."""
+    times = {}
+    for path in sorted(p for p in folder.glob("*.tflite") if not is_hidden(p.name)):
+        network = Classifier(path, threads)
+        times[path.stem] = latencies([network], 0.5)[0]
+        print(f"{path.stem}\t{times[path.stem]:.3f} ms", file=sys.stderr)
+    if not times:
+        raise InputError(f"{folder}: no .tflite files in this folder")
+    board = f"{platform.node()} ({platform.machine()}, {network.runtime.replace('_', '-')})"
+    content = {"machine": board, "threads": threads or cores(), "milliseconds": times}
+    draft = folder / ".latencies.json"
+    draft.write_text(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1))
+    return draft.replace(folder / "latencies.json")
+
+
 def print_predictions(
     predict: Callable[[str], Prediction], paths: Iterable[str], as_json: bool
 ) -> None:
@@ -390,7 +408,7 @@ def main(kind: Any = Classifier, about: str | None = __doc__) -> None:
     parser = argparse.ArgumentParser(
         description=about, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("model", help="a .tflite file")
+    parser.add_argument("model", help="a .tflite file, or a folder of candidates to time")
     parser.add_argument("images", nargs="*", help="image files or folders")
     parser.add_argument("--json", action="store_true", help="print JSON")
     parser.add_argument("--threads", type=positive, help="default: one for each core, up to 4")
@@ -400,6 +418,8 @@ def main(kind: Any = Classifier, about: str | None = __doc__) -> None:
         parser.error("give either images or --benchmark")
     print_any_name()
     try:
+        if args.benchmark and os.path.isdir(args.model):
+            return print(time_candidates(Path(args.model), args.threads))
         model = kind(args.model, args.threads)
         print(model.describe(), file=sys.stderr)
         if args.benchmark:

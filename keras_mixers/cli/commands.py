@@ -1,6 +1,7 @@
 """One function for each command. Each imports only what it needs, so the light ones start fast."""
 
 import json
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -17,6 +18,27 @@ def train(**options: Any) -> None:
         run.is_finished
     ):  # unless this is one of several machines, and cannot see the writer's folder
         _show_run(run)
+
+
+def search(**options: Any) -> None:
+    """Find and train the most accurate model within a latency budget. It ends like `train`."""
+    started = time.monotonic()
+    load_keras()
+    from keras_mixers.search import search
+
+    _show_run(search(started=started, **options))
+
+
+def candidates(out: str, **options: Any) -> None:
+    """Export the models that `search` chooses from, for a board to time."""
+    load_keras()
+    from keras_mixers.search import write_candidates
+
+    print(
+        f"{len(write_candidates(out=out, **options))} candidates are in {out}. On the board, run "
+        "`python runner.py . --benchmark` in that folder, and give its latencies.json to "
+        "`keras-mixers search --latencies`."
+    )
 
 
 def _show_run(run: Any) -> None:

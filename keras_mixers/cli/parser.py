@@ -2,10 +2,11 @@
 
 import argparse
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from keras_mixers.cli import commands
+from keras_mixers.recipe import CHOSEN_BY_SEARCH, Recipe
 from tflite_export.runner import positive
 
 DATA = (
@@ -33,7 +34,23 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("data", help=DATA)
     train.add_argument("--out", default="run", help="the run's folder (default: run)")
     train.add_argument("--parallel", action="store_true", help="split batches over all devices")
-    _add_recipe(train)
+    _add_recipe(train, Recipe.model_fields)
+
+    search = add(commands.search)
+    search.add_argument("--out", default="run", help="the run's folder (default: run)")
+    search.add_argument("--latency-ms", required=True, metavar="MS", help="the file's budget")
+    search.add_argument("--minutes", metavar="M", help="for the whole search (default: 20)")
+    search.add_argument("--latencies", metavar="FILE", help="a board's times; see `candidates`")
+    own = "minutes", "size", "pretrained", *CHOSEN_BY_SEARCH
+    _add_recipe(search, [name for name in Recipe.model_fields if name not in own])
+
+    candidates = add(commands.candidates)
+    candidates.add_argument("--out", required=True, help="a new folder, to copy to the board")
+    for subparser in search, candidates:
+        subparser.add_argument("data", help=DATA)
+        subparser.add_argument("--designs", nargs="+", metavar="NAME", help="only these")
+        subparser.add_argument("--size", metavar="X", help="the largest input side to consider")
+        _add_recipe(subparser, ["pretrained"])
 
     export = add(commands.export)
     export.add_argument("model", help="a .keras file")
@@ -70,11 +87,10 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_recipe(parser: argparse.ArgumentParser) -> None:
-    """One option for each field. The recipe itself converts and checks the values."""
-    from keras_mixers.recipe import Recipe
-
-    for name, field in Recipe.model_fields.items():
+def _add_recipe(parser: argparse.ArgumentParser, names: Iterable[str]) -> None:
+    """One option for each of those fields. The recipe itself converts and checks the values."""
+    for name in names:
+        field = Recipe.model_fields[name]
         how: dict[str, Any] = {"metavar": "X"}
         if field.annotation in (bool, bool | None):
             how = {"action": argparse.BooleanOptionalAction}

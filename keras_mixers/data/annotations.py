@@ -94,7 +94,7 @@ class Annotations:
         for raw in self.by_image[entry.id]:
             try:
                 one = self._instance(Annotation.model_validate(raw), shape, classes)
-            except ValueError as error:
+            except (ValueError, RuntimeError) as error:  # the second is from damaged run lengths
                 raise InputError(f"{_name(raw)}: {_cause(error)}") from None
             if one.area:
                 instances.append(one)

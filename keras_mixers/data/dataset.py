@@ -73,6 +73,9 @@ class Dataset:
             )
         return images.relabelled(np.array([positions.get(name, -1) for name in self.classes]))
 
+    def without(self, split: str) -> Self:
+        return replace(self, splits={n: images for n, images in self.splits.items() if n != split})
+
     def resplit(self, shares: dict[str, float]) -> Self:
         """All the images, divided again at random."""
         sources = [source for split in self.splits.values() for source in split.sources]

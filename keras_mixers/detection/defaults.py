@@ -11,7 +11,7 @@ from keras_mixers.detection.settings import choose
 from keras_mixers.recipe import Recipe
 
 LARGEST_SIZE = 320
-SHARED = {"heads": "light", "batch_size": 8, "min_area": 0.5, "clip_norm": 10}
+SHARED = {"heads": "light", "batch_size": 8, "min_area": 0.5}
 FROM_SCRATCH = {"epochs": 24, "learning_rate": 2e-3}
 FINE_TUNING = {"epochs": 12, "learning_rate": 1e-3, "frozen_stages": 2}
 FEWEST_UPDATES = 1000
@@ -22,6 +22,8 @@ def for_detection(settings: dict[str, Any], train: Split, from_scratch: bool) ->
     size = min(LARGEST_SIZE, max(64, 32 * round(np.median(sides.max(1)) / 32)))
     chosen: dict[str, Any] = SHARED | (FROM_SCRATCH if from_scratch else FINE_TUNING)
     asked = Recipe.of(chosen | {"size": size, "epochs": None} | settings)
+    if asked.heads == "light":  # whose rates are high
+        chosen["clip_norm"] = 10
     steps = max(FEWEST_STEPS, len(train) // asked.batch_size)
     chosen |= {"size": size, "epochs": max(chosen["epochs"], math.ceil(FEWEST_UPDATES / steps))}
     fields = _suiting(asked, train, sides) | asked.detector

@@ -97,9 +97,11 @@ def _checkpoint(name: str, variant: Variant) -> Checkpoint:
         pretrained = [other for other, found in VARIANTS.items() if found.checkpoint]
         raise InputError(f"{name} has no pretrained weights. These do: {', '.join(pretrained)}")
     published = find_variant(name)
-    rates: dict[str, Any] = {"dropout": published.dropout, "drop_path": published.drop_path}
-    if dataclasses.replace(variant, **rates) != published:
-        raise InputError(f"{name}'s weights fit only if no field but dropout and drop_path changes")
+    free: dict[str, Any] = {"dropout": published.dropout, "drop_path": published.drop_path}
+    if variant.checkpoint.repository:  # whose weights are loaded by name
+        free["cut"] = None
+    if dataclasses.replace(variant, **free) != published:
+        raise InputError(f"{name}'s weights fit only if no field changes but {', '.join(free)}")
     return variant.checkpoint
 
 

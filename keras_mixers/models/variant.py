@@ -8,10 +8,13 @@ from typing import Annotated, Any
 
 import keras
 import numpy as np
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PositiveInt
 
+from keras_mixers.layers import ConvNorm
 from keras_mixers.layers.base import Tensor
+from keras_mixers.models.description import stages
 from keras_mixers.models.hub import Checkpoint, load_checkpoint
+from tflite_export.errors import InputError
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
@@ -24,6 +27,7 @@ class Variant(ABC):
 
     dropout: Rate = 0.0
     drop_path: Rate = 0.0
+    cut: PositiveInt | None = None  # the last stage to keep
     default_classes: int = IMAGENET_CLASSES
     checkpoint: Checkpoint | None = None
 
@@ -46,7 +50,10 @@ class Variant(ABC):
         """The logits, unless there are no classes."""
         if classes is None:
             return features
-        x = self.head(keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(features))
+        if self.cut:  # an early stage is too narrow to pool as it is
+            features = ConvNorm(4 * features.shape[-1], activation="relu", name="widen")(features)
+        x = keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(features)
+        x = x if self.cut else self.head(x)
         # Without a seed, torch draws from a global generator that no checkpoint holds.
         x = keras.layers.Dropout(self.dropout, seed=random.randrange(2**30), name="head_dropout")(x)
         start = keras.initializers.RandomNormal(stddev=0.01)  # gentle on pretrained layers
@@ -57,7 +64,13 @@ class Variant(ABC):
     def untrained(
         self, inputs: Tensor, pixels: Tensor, classes: int | None, name: str
     ) -> keras.Model:
-        return keras.Model(inputs, self.top(self.features(pixels), classes), name=name)
+        x = self.features(pixels)
+        if self.cut:
+            ends = stages(keras.Model(inputs, x))
+            if self.cut > len(ends):
+                raise InputError(f"`cut` is {self.cut}, but {name} has {len(ends)} stages")
+            x = ends[self.cut - 1]
+        return keras.Model(inputs, self.top(x, classes), name=name)
 
     def pretrained(
         self, inputs: Tensor, pixels: Tensor, classes: int | None, name: str
@@ -65,7 +78,8 @@ class Variant(ABC):
         """With ImageNet's weights, and a new last layer unless the classes are ImageNet's."""
         assert self.checkpoint and self.checkpoint.repository
         model = self.untrained(inputs, pixels, classes, name)
-        load_checkpoint(model, self.checkpoint.repository, classes == IMAGENET_CLASSES)
+        with_classifier = classes == IMAGENET_CLASSES and not self.cut
+        load_checkpoint(model, self.checkpoint.repository, with_classifier)
         return model
 
     def fields_for_size(self, size: int) -> dict[str, Any]:

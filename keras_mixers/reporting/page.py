@@ -12,8 +12,8 @@ from PIL import Image, ImageOps
 
 from keras_mixers.data.prepared import Decoded
 from keras_mixers.reporting.drawing import as_detections, draw
-from keras_mixers.reporting.plots import detection_curves, learning_curves
-from keras_mixers.reporting.text import agreement, export_warnings, percent
+from keras_mixers.reporting.plots import accuracy_against_latency, detection_curves, learning_curves
+from keras_mixers.reporting.text import agreement, budget_summary, export_warnings, percent
 from keras_mixers.scoring import confusion_matrix
 from tflite_export.detector import SURE, Finder
 
@@ -27,6 +27,7 @@ def render_page(report: dict[str, Any], images: Decoded, scores: np.ndarray) -> 
         "classification",
         report,
         curves=learning_curves(report["history"], report["best_epoch"]),
+        front=accuracy_against_latency(search) if (search := report.get("search")) else None,
         matrix=_matrix(report["labels"], images.labels, scores.argmax(-1)),
         mistakes=_mistakes(report["labels"], images, scores),
     )
@@ -52,6 +53,7 @@ def _render(template: str, report: dict[str, Any], **parts: Any) -> str:
     )
     environment.filters |= {
         "agreement": agreement,
+        "budget": budget_summary,
         "percent": percent,
         "svg": partial(_data_url, "svg+xml"),
     }

@@ -1,6 +1,8 @@
 """Plots, as SVG."""
 
 import io
+from collections.abc import Iterable
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -8,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 History = dict[str, list[float]]
 
-BLUE, GREEN, GREY, ORANGE = "#1f6feb", "#1a7f37", "#8a94a3", "#d9730d"
+BLUE, GREEN, GREY, ORANGE, RED = "#1f6feb", "#1a7f37", "#8a94a3", "#d9730d", "#cf222e"
 
 
 def learning_curves(history: History, best_epoch: int) -> bytes:
@@ -26,6 +28,38 @@ def detection_curves(history: History, best_epoch: int) -> bytes:
     scores = [("val_box_ap", "boxes", BLUE), ("val_mask_ap", "masks", ORANGE)]
     panels = {"Training loss": [("loss", "", GREY)], "Validation AP": scores}
     return _curves(history, best_epoch, panels)
+
+
+def accuracy_against_latency(search: dict[str, Any]) -> bytes:
+    figure = Figure(figsize=(9.5, 4.4), layout="constrained")
+    axes, trials = figure.subplots(), [t for t in search["trials"] if t["milliseconds"]]
+    points = {t["name"]: (t["milliseconds"], t["validation_accuracy"]) for t in trials}
+    front = pareto_front(points.values())
+    ends = [*front, (search["budget_ms"], front[-1][1])]
+    axes.step(*zip(*ends, strict=True), "k", where="post", linewidth=0.8, label="Pareto front")
+    stages = dict.fromkeys(trial["stage"] for trial in trials)
+    for stage, colour in zip(stages, [GREY, ORANGE, BLUE, GREEN], strict=False):
+        own = [points[trial["name"]] for trial in trials if trial["stage"] == stage]
+        axes.scatter(*zip(*own, strict=True), color=colour, label=stage, zorder=3)
+    axes.scatter(*points[search["chosen"]], 200, "none", edgecolors="k", label="chosen", zorder=4)
+    axes.axvline(search["budget_ms"], color=RED, linestyle="--", label="budget")
+    for trial in (trial for trial in trials if trial["stage"] == trials[0]["stage"]):
+        place = {"textcoords": "offset points", "ha": "right", "va": "center", "fontsize": 8}
+        axes.annotate(trial["candidate"], points[trial["name"]], (-6, 0), **place)
+    axes.set(xlabel=f"int8 latency on {search['machine']}, ms", ylabel="validation accuracy")
+    axes.xaxis.label.set_parse_math(False)
+    axes.set_xlim(0, 1.3 * search["budget_ms"])
+    axes.spines[["top", "right"]].set_visible(False)
+    return _finished(figure, axes)
+
+
+def pareto_front(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+    """The latencies and scores that no faster point matches, the fastest first."""
+    front: list[tuple[float, float]] = []
+    for latency, score in sorted(points, key=lambda point: (point[0], -point[1])):
+        if not front or score > front[-1][1]:
+            front.append((latency, score))
+    return front
 
 
 def _curves(

@@ -69,7 +69,18 @@ def run_summary(report: dict[str, Any]) -> str:
         )
     if "accuracy" in report and is_imbalanced(report):
         lines.append(f"Balanced accuracy: {percent(report['balanced_accuracy'])}.")
+    if search := report.get("search"):
+        lines = [*search["reasons"], budget_summary(search), *lines]
     return "\n".join([*lines, export_summary(export)] if export else lines)
+
+
+def budget_summary(search: dict[str, Any]) -> str:
+    where = search["machine"] if search["on_board"] else "this machine, not a board"
+    threads = f"{search['threads']} thread" + "s" * (search["threads"] > 1)
+    return (
+        f"It takes {search['milliseconds']:.3g} ms of a budget of {search['budget_ms']:g} ms, "
+        f"with {threads} on {where}."
+    )
 
 
 def scores_summary(scores: dict[str, Any]) -> str:

@@ -59,7 +59,8 @@ def ablate(
     announce = publish if is_first_process() else lambda _: None
     announce(results)
 
-    def run_trial(name: str) -> None:
+    def run_trial(hp: keras_tuner.HyperParameters) -> float:
+        name = hypermodel.choose(hp)
         for seed in results.pending(name):
             log.info("\n%s, seed %d", name, seed)
             place = {"out": results.run(name, seed).folder, "parallel": parallel}
@@ -69,12 +70,13 @@ def ablate(
                 log.error("%s, seed %d, failed: %s", name, seed, error)
                 results.failures[name] = str(error)
             announce(results)
+        return 1.0
 
     # With nothing left to do, a chief and its workers would only wait for each other.
     if any(map(results.pending, results.names)):
         # KerasTuner's own files do not survive a kill, so each search starts them afresh.
         with tempfile.TemporaryDirectory() as scratch:
-            _Tuner(hypermodel, scratch, run_trial).search(verbose=0)
+            CallingTuner(_grid(hypermodel), scratch, run_trial).run_all()
         announce(results)
     return results
 
@@ -85,15 +87,14 @@ def is_worker() -> bool:
     return "KERASTUNER_ORACLE_IP" in os.environ and "chief" not in role
 
 
-class _Tuner(keras_tuner.engine.base_tuner.BaseTuner):
-    def __init__(self, hypermodel: Trials, directory: str, run: Callable[[str], None]) -> None:
-        space = keras_tuner.HyperParameters()
-        hypermodel.choose(space)
-        # The grid is run whole, so the oracle needs no score.
-        objective = keras_tuner.Objective("done", "max")
-        oracle = keras_tuner.oracles.GridSearchOracle(objective, hyperparameters=space)
+class CallingTuner(keras_tuner.engine.base_tuner.BaseTuner):
+    """Calls `run` with each trial's hyperparameters, for its score."""
+
+    def __init__(
+        self, oracle: keras_tuner.Oracle, directory: str, run: Callable[[Any], float]
+    ) -> None:
         super().__init__(oracle, directory=directory)
-        self.choose, self.run = hypermodel.choose, run
+        self.run = run
 
     def pre_create_trial(self) -> None:
         if is_worker():
@@ -101,10 +102,23 @@ class _Tuner(keras_tuner.engine.base_tuner.BaseTuner):
 
     def run_trial(self, trial: Any, **_: Any) -> float:
         try:
-            self.run(self.choose(trial.hyperparameters))
+            return self.run(trial.hyperparameters)
         except Exception as error:  # KerasTuner would print it and go on
-            raise keras_tuner.errors.FatalError(error) from error
-        return 1.0
+            raise keras_tuner.errors.FatalError from error
+
+    def run_all(self) -> None:
+        try:
+            self.search(verbose=0)
+        except keras_tuner.errors.FatalError as error:
+            raise error.__cause__ or error from None
+
+
+def _grid(hypermodel: Trials) -> keras_tuner.Oracle:
+    """It is run whole, so it needs no real score."""
+    space = keras_tuner.HyperParameters()
+    hypermodel.choose(space)
+    objective = keras_tuner.Objective("done", "max")
+    return keras_tuner.oracles.GridSearchOracle(objective, hyperparameters=space)
 
 
 def _check_runs(hypermodel: Trials, results: Results) -> None:

@@ -24,7 +24,7 @@ def fit(
     task: Task,
     learner_for: Callable[[int], keras.Model],
     checkpoint: Path,
-    started: float,
+    started: float | None,
     devices: Devices = Devices(),  # noqa: B008 (it is frozen)
 ) -> State:
     """Trains or resumes. The task's model ends with the kept epoch's weights.

@@ -37,7 +37,7 @@ class Lesson:
         self.data = self.task.data
         devices.check(min(recipe.batch_size, len(self.data.train)), recipe.accumulate)
 
-    def give(self, run: Run, started: float) -> State:
+    def give(self, run: Run, started: float | None) -> State:
         """Trains or resumes, with checkpoints in the run's folder."""
         recipe, data, devices = self.recipe, self.data, self.devices
         if recipe.fits_teacher:
@@ -45,7 +45,7 @@ class Lesson:
                 self.teacher, recipe, data, run.teacher_checkpoint, started, devices
             )
             self.learner_for.cache_clear()  # it holds a copy of the teacher as it was
-            if not run.checkpoint.exists():  # the teacher's time counts, even from before a kill
+            if started and not run.checkpoint.exists():  # its time counts, even from before a kill
                 started = min(started, monotonic() - taught.seconds)
         start = "scratch" if recipe.from_scratch else "pretrained weights"
         kind = "Mask R-CNN on " if recipe.heads else ""

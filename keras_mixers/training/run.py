@@ -18,10 +18,10 @@ FORMAT_VERSION = 1
 
 
 class Run:
-    """The files of one training run."""
+    """The files of one training run. `search` has the options of the search that makes it."""
 
-    def __init__(self, folder: str | Path) -> None:
-        self.folder = Path(folder).expanduser()
+    def __init__(self, folder: str | Path, search: dict[str, Any] | None = None) -> None:
+        self.folder, self.search = Path(folder).expanduser(), search or {}
         self.recipe_file = self.folder / "recipe.json"
         self.checkpoint = self.folder / "checkpoint.npz"
         self.teacher_checkpoint = self.folder / "teacher.npz"
@@ -56,10 +56,14 @@ class Run:
         old = Recipe.of(saved["recipe"])
         # Only what either command asked for counts, so new defaults do not orphan a run.
         was, now = old.model_dump(mode="json"), recipe.model_dump(mode="json")
+        names = asked | set(saved["asked"])
+        if self.search or saved.get("search"):
+            was, now = saved.get("search", {}), self.search
+            names = was.keys() | now.keys()
         differences = [
-            f"{name} is {was[name]!r}, not {now[name]!r}"
-            for name in sorted(asked | set(saved["asked"]))
-            if was[name] != now[name]
+            f"{name} is {was.get(name)!r}, not {now.get(name)!r}"
+            for name in sorted(names)
+            if was.get(name) != now.get(name)
         ]
         if saved["data_fingerprint"] != fingerprint:
             differences.append("images are not the ones given now")
@@ -84,11 +88,14 @@ class Run:
             for leftover in self.folder.glob(f"{PARTIAL}*"):
                 shutil.rmtree(leftover)
             if not self.recipe_file.exists():
-                saved = {"recipe": recipe.model_dump(), "asked": sorted(asked)}
-                write_json(self.recipe_file, saved | {"data_fingerprint": fingerprint})
+                self.record(recipe, asked, fingerprint)
             yield
         finally:
             os.close(handle)
+
+    def record(self, recipe: Recipe, asked: set[str], fingerprint: str) -> None:
+        saved = {"recipe": recipe.model_dump(), "asked": sorted(asked), "search": self.search}
+        write_json(self.recipe_file, saved | {"data_fingerprint": fingerprint})
 
 
 def require_empty(folder: Path, but: str = "") -> None:

@@ -25,7 +25,8 @@ def learning_rate(recipe: Recipe, progress: float) -> float:
 class Schedule(keras.callbacks.Callback):
     """Moves `state.progress` to 1, sets the rate from it, and ends the run there.
 
-    `started` is the `time.monotonic()` from which a budget in minutes is counted.
+    `started` is the `time.monotonic()` from which a budget in minutes is counted. Without
+    it, the count starts after the first step, which compiles the model.
     """
 
     def __init__(
@@ -34,14 +35,14 @@ class Schedule(keras.callbacks.Callback):
         state: State,
         steps: int,
         closing_steps: float,
-        started: float,
+        started: float | None,
         devices: Devices,
     ) -> None:
         super().__init__()
         self.recipe, self.state, self.steps, self.devices = recipe, state, steps, devices
         # Scoring and fresh statistics follow the last step, and the budget covers them too.
         self.closing_steps = closing_steps + REFRESH_BATCHES
-        self.started = started - state.seconds
+        self.started, self.waits = (started or monotonic()) - state.seconds, started is None
         self.step = len(state.history) * steps
         self.first_step, self.first_progress, self.first_time = self.step + 1, 0.0, 0.0
         self.last_time = 0.0
@@ -70,6 +71,7 @@ class Schedule(keras.callbacks.Callback):
             state.progress += (1 - state.progress) * share
         if self.step == self.first_step:  # it compiled the model, so it says nothing about speed
             self.first_progress, self.first_time = state.progress, now
+            self.started = now - state.seconds if self.waits else self.started
         self.last_time = now
         if state.progress >= 1 - 1e-9:
             state.progress, self.model.stop_training = 1.0, True

@@ -57,7 +57,7 @@ def publish(task: Task, run: Run, report: dict[str, Any]) -> None:
     with replacing(run.html_file) as draft:
         draft.write_text(task.page(report), "utf-8", "replace")
     write_json(run.report_file, report)
-    run.checkpoint.unlink()
+    run.checkpoint.unlink(missing_ok=True)
     run.teacher_checkpoint.unlink(missing_ok=True)
 
 

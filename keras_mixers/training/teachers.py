@@ -34,7 +34,7 @@ def fit_teacher(
     recipe: Recipe,
     data: Prepared,
     checkpoint: Path,
-    started: float,
+    started: float | None,
     devices: Devices,
 ) -> State:
     """On the student's images at the teacher's own size, as it will see them when it teaches."""

@@ -1,0 +1,112 @@
+"""Exporting the best trial that holds its budget, and saying why it was chosen."""
+
+import logging
+from typing import Any
+
+from keras_mixers.data.dataset import Dataset
+from keras_mixers.search.finishing import ALONE, CONTINUED, DISTILLED, TEACHER
+from keras_mixers.search.halving import ROUNDS
+from keras_mixers.search.ledger import Ledger, Trial, ranked
+from keras_mixers.search.stopwatch import Stopwatch
+from keras_mixers.training.run import Run
+from keras_mixers.training.steps import deliver, publish
+from tflite_export.errors import ExportError
+from tflite_export.runner import Network, latencies
+
+log = logging.getLogger(__name__)
+
+ATTEMPTS = 3
+
+
+def deliver_best(
+    run: Run,
+    ledger: Ledger,
+    dataset: Dataset,
+    budget: float,
+    stopwatch: Stopwatch,
+    fingerprint: str,
+) -> None:
+    """A model that fails the gate, or passes only with slow repairs, gives way to the next."""
+    refused: list[str] = []
+    for trial in _by_preference(ledger)[:ATTEMPTS]:
+        lesson = ledger.lesson(trial, dataset)
+        state = lesson.give(ledger.run_of(trial), None)  # it has finished, so this only loads it
+        try:
+            report = deliver(lesson.task, run, state)
+            milliseconds = _latency(run, report["export"], stopwatch, trial, budget)
+        except ExportError as error:
+            refused.append(f"{trial.name} was passed over: {str(error).splitlines()[0]}.")
+            log.warning(refused[-1])
+            continue
+        rows = [_row(other, stopwatch) for other in ledger.trials.values() if other.scores]
+        report["search"] = {
+            "budget_ms": budget,
+            "milliseconds": milliseconds,
+            "machine": stopwatch.times.machine,
+            "threads": stopwatch.times.threads,
+            "on_board": stopwatch.on_board,
+            "minutes": ledger.trained_minutes,
+            "chosen": trial.name,
+            "reasons": _reasons(ledger, trial) + refused,
+            "trials": rows,
+        }
+        run.record(lesson.recipe, set(), fingerprint)
+        publish(lesson.task, run, report)
+        return
+    raise ExportError("no trained model passed the gate within the budget.\n" + "\n".join(refused))
+
+
+def _by_preference(ledger: Ledger) -> list[Trial]:
+    """The long runs, and then each other candidate's longest."""
+    order = ranked(ledger.at(ALONE, DISTILLED, CONTINUED))
+    for stage in reversed(ROUNDS):
+        seen = {trial.candidate for trial in order}
+        order += [trial for trial in ranked(ledger.at(stage)) if trial.candidate not in seen]
+    return order
+
+
+def _latency(
+    run: Run, export: dict[str, Any], stopwatch: Stopwatch, trial: Trial, budget: float
+) -> float:
+    """The file has the graph that was timed, unless a repair left layers in float32."""
+    is_changed = any("float32" in repair for repair in export["repairs"])
+    milliseconds = stopwatch[trial.candidate]
+    if not stopwatch.on_board:
+        milliseconds = latencies([Network(run.tflite_file, 1)])[0]
+    if is_changed and (stopwatch.on_board or milliseconds > budget):
+        run.tflite_file.unlink()
+        raise ExportError("it needs layers in float32, which the budget was not measured to allow")
+    return milliseconds
+
+
+def _row(trial: Trial, stopwatch: Stopwatch) -> dict[str, Any]:
+    is_timed = trial.stage != TEACHER
+    return {
+        "name": trial.name,
+        "stage": trial.stage,
+        "candidate": str(trial.candidate),
+        "milliseconds": stopwatch[trial.candidate] if is_timed else None,
+        "minutes": trial.settings["minutes"],
+        "validation_accuracy": trial["val_accuracy"],
+        "validation_loss": trial["val_loss"],
+    }
+
+
+def _reasons(ledger: Ledger, chosen: Trial) -> list[str]:
+    def scored(trial: Trial) -> str:
+        return f"{trial['val_accuracy']:.1%} (loss {trial['val_loss']:.3f})"
+
+    lines = []
+    for stage in ROUNDS:
+        best, *others = ranked(ledger.at(stage)) or [None]
+        if best:
+            rival = f", ahead of {others[0].candidate} with {scored(others[0])}" if others else ""
+            lines.append(f"{best.candidate} led the {stage} with {scored(best)}{rival}.")
+    told = {
+        ALONE: "Trained alone for longer, it reached {}.",
+        TEACHER: "A teacher, {candidate}, reached {}.",
+        DISTILLED: "Distilled from that teacher, the winner reached {}.",
+        CONTINUED: "That was no better, so the winner trained on without it, to {}.",
+    }
+    lines += [told[t.stage].format(scored(t), candidate=t.candidate) for t in ledger.at(*told)]
+    return [*lines, f"The file is {chosen.candidate} as it was after '{chosen.stage}'."]

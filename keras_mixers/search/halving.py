@@ -1,0 +1,62 @@
+"""Brief trials of many candidates, then longer ones of the best few, as a KerasTuner search."""
+
+import tempfile
+from collections.abc import Sequence
+from typing import Any
+
+import keras_tuner
+
+from keras_mixers.search.ledger import Ledger, Trial, ranked
+from keras_mixers.search.space import Candidate
+from keras_mixers.search.tuner import CallingTuner
+
+ROUNDS = "first round", "second round"
+FINALISTS = 3
+# As shares of the whole search: each trial's training, and the point where a round admits no more.
+TRAINING = 1 / 150, 1 / 60
+CLOSING = 0.3, 0.45
+
+
+def entrants(minutes: float) -> int:
+    """How many candidates a search of that length has time to compile and try."""
+    return max(2, round(minutes * 0.4))
+
+
+def halve(
+    candidates: Sequence[Candidate], ledger: Ledger, minutes: float, settings_for: Any
+) -> list[Trial]:
+    """The last round's trials, the best first. `settings_for` gives a candidate's."""
+    oracle = Halving(candidates, ledger, minutes)
+
+    def run(hp: keras_tuner.HyperParameters) -> float:
+        candidate, index = candidates[hp["candidate"]], hp["round"]
+        settings = settings_for(candidate) | {"minutes": TRAINING[index] * minutes}
+        return ledger.complete(Trial(ROUNDS[index], candidate, settings, brief=True))[
+            "val_accuracy"
+        ]
+
+    with tempfile.TemporaryDirectory() as scratch:  # the ledger is the record that lasts
+        CallingTuner(oracle, scratch, run).run_all()
+    return ranked(ledger.at(ROUNDS[-1]) or ledger.at(ROUNDS[0]))
+
+
+class Halving(keras_tuner.Oracle):
+    def __init__(self, candidates: Sequence[Candidate], ledger: Ledger, minutes: float) -> None:
+        space = keras_tuner.HyperParameters()
+        space.Int("candidate", 0, len(candidates))
+        space.Int("round", 0, len(ROUNDS) - 1)
+        super().__init__(keras_tuner.Objective("val_accuracy", "max"), hyperparameters=space)
+        self.candidates, self.ledger, self.minutes = list(candidates), ledger, minutes
+
+    def populate_space(self, trial_id: str) -> dict[str, Any]:
+        first, second = map(self.ledger.at, ROUNDS)
+        best = [trial.candidate for trial in ranked(first)[: min(FINALISTS, len(first) // 2)]]
+        for index, entered in enumerate([self.candidates, best if len(best) > 1 else []]):
+            done = [trial.candidate for trial in (first, second)[index]]
+            waiting = [candidate for candidate in entered if candidate not in done]
+            has_time = self.ledger.minutes < CLOSING[index] * self.minutes
+            # A round that has begun needs two trials to say anything.
+            if waiting and (has_time or len(done) == 1 or not first) and not (second and not index):
+                values = {"candidate": self.candidates.index(waiting[0]), "round": index}
+                return {"status": "RUNNING", "values": values}
+        return {"status": "STOPPED", "values": None}

@@ -1,0 +1,138 @@
+"""A search's trials: running each once, and remembering them and the time through a kill."""
+
+import logging
+import shutil
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, replace
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from keras_mixers.data.dataset import Dataset, Split
+from keras_mixers.recipe import Recipe
+from keras_mixers.search.space import Candidate
+from keras_mixers.training import defaults
+from keras_mixers.training.building import build_plain
+from keras_mixers.training.devices import Devices
+from keras_mixers.training.lesson import Lesson
+from keras_mixers.training.run import Run, read_json, write_json
+from keras_mixers.training.state import State
+from tflite_export.files import replacing
+
+log = logging.getLogger(__name__)
+
+BRIEF_IMAGES = {"train": 5000, "validation": 2000}  # a brief trial would not get through more
+
+
+@dataclass
+class Trial:
+    stage: str
+    candidate: Candidate
+    settings: dict[str, Any]
+    brief: bool  # its minutes are of training alone, on part of a large data set
+    scores: dict[str, float] | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.stage} {self.candidate}"
+
+    def __getitem__(self, score: str) -> float:
+        assert self.scores
+        return self.scores[score]
+
+
+class Ledger:
+    """`dataset` has a train and a validation split, and nothing else."""
+
+    def __init__(self, run: Run, dataset: Dataset, started: float) -> None:
+        self.folder, self.dataset = run.folder / "trials", dataset
+        self.folder.mkdir(exist_ok=True)
+        self.file = self.folder / "trials.json"
+        saved = (
+            read_json(self.file)
+            if self.file.exists()
+            else {"seconds": 0, "entrants": [], "trials": []}
+        )
+        self.started, self.trained_minutes = started - saved["seconds"], saved["seconds"] / 60
+        self.entrants = [Candidate(*fields) for fields in saved["entrants"]]
+        trials = (
+            Trial(**row | {"candidate": Candidate(*row["candidate"])}) for row in saved["trials"]
+        )
+        self.trials = {trial.name: trial for trial in trials}
+        if self.trials:
+            log.info("Resuming the search after %.1f minutes", saved["seconds"] / 60)
+
+    @property
+    def minutes(self) -> float:
+        """Spent so far."""
+        return (monotonic() - self.started) / 60
+
+    def entered(self, choose: Callable[[], list[Candidate]]) -> list[Candidate]:
+        """The candidates, which are chosen once."""
+        self.entrants = self.entrants or choose()
+        return self.entrants
+
+    def at(self, *stages: str) -> list[Trial]:
+        """Those stages' finished trials."""
+        return [trial for trial in self.trials.values() if trial.stage in stages and trial.scores]
+
+    def complete(self, planned: Trial) -> Trial:
+        """With its scores. A trial that was begun before keeps the settings that it had."""
+        trial = self.trials.setdefault(planned.name, planned)
+        if trial.scores is None:
+            self._save()
+            run, started = self.run_of(trial), None if trial.brief else monotonic()
+            self.started -= State.load(run.checkpoint).seconds if run.checkpoint.exists() else 0
+            lesson = self.lesson(trial, _part(self.dataset) if trial.brief else self.dataset)
+            run.folder.mkdir(exist_ok=True)
+            lesson.give(run, started)
+            with replacing(run.keras_file) as draft:
+                lesson.model.save(draft)
+            trial.scores = lesson.task.validate() | {"images": len(lesson.data.validation or ())}
+            self._save()
+            log.info(f"{trial.name}: validation accuracy {trial['val_accuracy']:.1%}")
+        return trial
+
+    def lesson(self, trial: Trial, dataset: Dataset) -> Lesson:
+        # The folder may have moved since another trial's model was named.
+        files = {
+            k: str(self.folder / v)
+            for k, v in trial.settings.items()
+            if k in ("weights", "teacher")
+        }
+        recipe: Recipe = defaults.complete(trial.settings | files, self.dataset)
+        return Lesson(build_plain(recipe, dataset.classes), recipe, dataset, Devices())
+
+    def run_of(self, trial: Trial) -> Run:
+        return Run(self.folder / trial.name)
+
+    def model_of(self, trial: Trial) -> str:
+        """As another trial's `weights` or `teacher`."""
+        return str(self.run_of(trial).keras_file.relative_to(self.folder))
+
+    def discard(self) -> None:
+        shutil.rmtree(self.folder)
+
+    def _save(self) -> None:
+        rows = [vars(t) | {"candidate": astuple(t.candidate)} for t in self.trials.values()]
+        self.trained_minutes, entrants = self.minutes, [*map(astuple, self.entrants)]
+        write_json(self.file, {"seconds": 60 * self.minutes, "entrants": entrants, "trials": rows})
+
+
+def ranked(trials: list[Trial]) -> list[Trial]:
+    """By validation accuracy. Among those within a standard error of the best, by the loss."""
+    if not trials:
+        return []
+    top = max(trials, key=lambda trial: trial["val_accuracy"])
+    accuracy = top["val_accuracy"]
+    least = accuracy - (accuracy * (1 - accuracy) / top["images"]) ** 0.5
+    best = min((t for t in trials if t["val_accuracy"] >= least), key=lambda t: t["val_loss"])
+    return [best, *ranked([trial for trial in trials if trial is not best])]
+
+
+def _part(dataset: Dataset) -> Dataset:
+    def some(split: Split, count: int) -> Split:
+        return split.take(np.sort(np.random.default_rng(0).permutation(len(split))[:count]))
+
+    return replace(dataset, splits={n: some(s, BRIEF_IMAGES[n]) for n, s in dataset.splits.items()})

@@ -1,0 +1,93 @@
+"""The models that a search for a latency budget chooses from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tflite_export.errors import InputError
+
+SIZES = 32, 48, 64, 80, 96, 112, 128, 144, 160, 192, 224
+
+
+@dataclass(frozen=True)
+class Design:
+    model: str
+    variant: dict[str, Any]
+    has_weights: bool = False
+    smallest: int = 32  # below this, a lighter design is always the better use of the time
+
+
+def _cfnet(
+    width: int, depths: Sequence[int], λ: float = 0.5, η: float = 0.25, r: int = 2
+) -> Design:
+    fields = {"reduction": λ, "cmu_ratio": η, "groups": r, "head_width": 28 * width}
+    return Design("cfnet_a", {"width": width, "depths": [*depths]} | fields)
+
+
+def _mixer(stride: int, width: int, depth: int, attention: str, smallest: int = 32) -> Design:
+    stem, widths = [width // 2, width], [width, 2 * width, 4 * width, 2 * width]
+    fields = {"stem_stride": stride, "stem_widths": stem, "widths": widths, "depths": [depth] * 4}
+    return Design(
+        "efficientmixer", fields | {"attention": attention}, False, max(smallest, 16 * stride)
+    )
+
+
+def _published(model: str, cut: int | None = None, smallest: int = 48) -> Design:
+    return Design(model, {"cut": cut} if cut else {}, True, smallest)
+
+
+# In the order in which they join a search: a short one does not reach the end.
+DESIGNS = {
+    "mobilenetv4": _published("mobilenetv4_conv_small", smallest=32),
+    "mobilenetv2": _published("mobilenetv2"),
+    "efficientnet_b0": _published("efficientnet_b0"),
+    "mobilenetv4_cut3": _published("mobilenetv4_conv_small", 3, smallest=32),
+    "cfnet_small": _cfnet(24, (1, 1, 4, 2)),
+    "mobilenetv2_cut3": _published("mobilenetv2", 3),
+    "mixer_small": _mixer(4, 32, 1, "nonlinear"),
+    "resnet18": _published("resnet18", smallest=80),
+    "efficientnet_b0_cut3": _published("efficientnet_b0", 3),
+    "resnet50": _published("resnet50", smallest=128),
+    "resnet18_cut3": _published("resnet18", 3, smallest=80),
+    "cfnet_a": _cfnet(32, (3, 3, 9, 3)),
+    "cfnet_shallow": _cfnet(32, (1, 1, 2, 1), λ=1, η=0),
+    "mixer_fine": _mixer(2, 32, 2, "none"),
+    "cfnet_tiny": _cfnet(16, (1, 1, 1, 1), η=0),
+    "mixer_wide": _mixer(4, 64, 2, "linear"),
+    "cfnet_wide": _cfnet(48, (1, 1, 4, 2), λ=0.25, η=0.5),
+    "cfnet_grouped": _cfnet(64, (1, 2, 6, 2), r=4),
+    "mixer_tiny": _mixer(2, 16, 1, "none"),
+    "mixer_full": _mixer(1, 64, 3, "nonlinear"),
+}
+LIGHTEST = "cfnet_tiny", "mixer_tiny", "mobilenetv4_cut3"
+WITHOUT_WEIGHTS = "mobilenetv4", "mobilenetv2"  # the papers' baselines, in a search from scratch
+
+
+@dataclass(frozen=True)
+class Candidate:
+    design: str
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.design}-{self.size}px"
+
+    def settings(self, pretrained: bool) -> dict[str, Any]:
+        design = DESIGNS[self.design]
+        chosen = {"model": design.model, "variant": design.variant, "size": self.size}
+        return chosen | {"pretrained": pretrained and design.has_weights}
+
+
+def designs(pretrained: bool, names: Sequence[str] | None = None) -> list[str]:
+    if unknown := [name for name in names or () if name not in DESIGNS]:
+        raise InputError(
+            f"`designs`: no design is named {unknown[0]!r}. They are: {', '.join(DESIGNS)}"
+        )
+    usual = (
+        n for n, d in DESIGNS.items() if pretrained or not d.has_weights or n in WITHOUT_WEIGHTS
+    )
+    return list(dict.fromkeys(names or usual))
+
+
+def at_each_size(design: str, largest: int) -> list[Candidate]:
+    smallest = DESIGNS[design].smallest
+    return [Candidate(design, size) for size in SIZES if smallest <= size <= max(smallest, largest)]

@@ -1,0 +1,234 @@
+import json
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import keras_mixers
+from keras_mixers.models import stages
+from keras_mixers.models.registry import with_fields
+from keras_mixers.reporting.plots import pareto_front
+from keras_mixers.search import search, space, stopwatch, write_candidates
+from keras_mixers.search.finishing import finish
+from keras_mixers.search.halving import halve
+from keras_mixers.search.ledger import Ledger, Trial, ranked
+from keras_mixers.search.shortlist import HEADROOM, shortlist
+from keras_mixers.search.space import Candidate
+from keras_mixers.training.run import Run
+from tests.export.test_arm import ARM_PYTHON
+from tests.helpers import python, write_photos
+from tflite_export import InputError
+from tflite_export.runner import Network, latencies
+
+SMALL = {"designs": ["cfnet_tiny", "mixer_tiny"], "pretrained": False}
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+class Scripted(Ledger):
+    """Its trials take `each` minutes, and score as `accuracy` says."""
+
+    minutes = 0
+
+    def __init__(self, folder, accuracy, each=0):
+        super().__init__(Run(folder), None, 0)
+        self.accuracy, self.each = accuracy, each
+
+    def complete(self, trial):
+        self.minutes += self.each
+        trial.scores = {"val_accuracy": self.accuracy(trial), "val_loss": 1, "images": 10**6}
+        return self.trials.setdefault(trial.name, trial)
+
+
+def test_every_design_is_a_valid_model_and_each_field_of_the_papers_varies():
+    variants = [with_fields(design.model, design.variant) for design in space.DESIGNS.values()]
+    for field in [
+        "width",
+        "depths",
+        "reduction",
+        "cmu_ratio",
+        "groups",
+        "stem_stride",
+        "widths",
+        "attention",
+        "cut",
+    ]:
+        assert len({getattr(v, field) for v in variants if hasattr(v, field)}) > 1, field
+
+
+def test_a_model_cut_short_ends_with_that_stage():
+    model = keras_mixers.build("mobilenetv2", 3, (64, 64, 3), cut=2)
+    assert [stage.shape[1] for stage in stages(model)] == [16, 8] and model.output_shape == (
+        None,
+        3,
+    )
+
+
+@pytest.mark.hub
+def test_a_model_cut_short_keeps_its_pretrained_stages():
+    whole, cut = (keras_mixers.build("resnet18", 3, weights="imagenet", cut=n) for n in (None, 2))
+    name = "layer2-1--conv2--bn2"
+    assert np.array_equal(whole.get_layer(name).kernel, cut.get_layer(name).kernel)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_candidates_that_were_timed_within_the_budget_are_shortlisted(seed):
+    random = np.random.default_rng(seed)
+    speeds = dict(zip(space.DESIGNS, 10 ** random.uniform(-5, -2.5, 99), strict=False))
+
+    class Watch(dict):
+        def measure(self, candidates):
+            self.update({c: 0.02 + speeds[c.design] * c.size**1.9 for c in candidates})
+
+    watch, ladders = Watch(), {name: space.at_each_size(name, 224) for name in space.DESIGNS}
+    chosen = shortlist(ladders, 1, 6, watch)
+    assert len(chosen) == 6 and all(watch[c] <= HEADROOM for c in chosen) and len(watch) < 50
+    for candidate in chosen:
+        watch.measure(ladder := ladders[candidate.design])
+        assert candidate == [c for c in ladder if watch[c] <= HEADROOM][-1]
+
+
+@pytest.mark.parametrize(("each", "trained"), [(0, [8, 3]), (1.6, [4, 2]), (30, [2, 0])])
+def test_only_the_best_get_a_second_round_while_there_is_time(each, trained, tmp_path):
+    candidates = [Candidate("cfnet_a", size) for size in (64, 96, 48, 32, 80, 128, 112, 144)]
+    ledger = Scripted(tmp_path, lambda trial: trial.candidate.size / 200, each)
+    best = halve(candidates, ledger, 20, lambda _: {})[0]
+    first, second = ledger.at("first round"), ledger.at("second round")
+    assert [len(first), len(second)] == trained
+    sizes = sorted((trial.candidate.size for trial in first), reverse=True)
+    assert [t.candidate.size for t in second] == sizes[
+        : len(second)
+    ] and best.candidate.size == sizes[0]
+
+
+@pytest.mark.parametrize(
+    ("pretrained", "teachers", "stages"),
+    [
+        (True, 0.9, ["alone", "teacher", "distilled"]),
+        (True, 0.7, ["alone", "teacher", "continued"]),
+        (False, 0.9, ["alone"]),
+    ],
+)
+def test_only_a_better_teacher_teaches_and_the_time_is_used_up(
+    pretrained, teachers, stages, tmp_path
+):
+    ledger = Scripted(tmp_path, lambda trial: teachers if trial.stage == "teacher" else 0.8, each=2)
+    finish(Candidate("mobilenetv4", 96), ledger, 20, lambda c: c.settings(pretrained))
+    *_, last = trials = [*ledger.trials.values()]
+    assert [trial.stage for trial in trials] == stages
+    assert last.settings["minutes"] == 20 - 2 * (len(stages) - 1)
+    assert ("teacher" in last.settings) == ("distilled" in stages)
+
+
+def test_near_ties_go_to_the_lower_loss():
+    scores = [(0.90, 0.5), (0.89, 0.4), (0.80, 0.1)]
+    trials = [
+        Trial("", None, {}, True, {"val_accuracy": a, "val_loss": b, "images": 200})
+        for a, b in scores
+    ]
+    assert [trials.index(trial) for trial in ranked(trials)] == [1, 0, 2]
+
+
+def test_the_pareto_front():
+    assert pareto_front([(3, 0.9), (1, 0.5), (2, 0.4), (1, 0.6), (4, 0.9)]) == [(1, 0.6), (3, 0.9)]
+
+
+def test_an_impossible_budget_is_refused_and_its_timing_is_cached(photos, tmp_path, monkeypatch):
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"The fastest, \w+-32px, takes 0\.\d+ ms"):
+            search(photos, tmp_path / "run", 1e-4, **SMALL)
+        monkeypatch.setattr(stopwatch, "write_stand_ins", None)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"latency_ms": "fast"}, "`latency_ms` is 'fast'"),
+        ({"epochs": 3}, "`epochs` is not a setting of a search"),
+        ({"designs": ["vgg"]}, "no design is named 'vgg'"),
+        ({"validation_fraction": 0}, "chooses by validation images"),
+        ({"latencies": __file__}, "test_latency.py: damaged, or not written by keras-mixers"),
+    ],
+)
+def test_bad_options_are_named(options, message, photos, tmp_path):
+    with pytest.raises(InputError, match=message):
+        search(photos, tmp_path / "run", **{"latency_ms": 5} | options)
+
+
+def test_a_killed_search_resumes_and_its_test_images_choose_nothing(tmp_path):
+    """The test images have each other's labels, so whatever suits them fails on the rest."""
+    write_photos(tmp_path / "data/train")
+    test, out = write_photos(tmp_path / "data/test", 30, seed=1), tmp_path / "run"
+    names = sorted(test.iterdir())
+    for old, new in zip([*names, test / "x"], [test / "x", *names], strict=True):
+        old.rename(new)
+    options = [
+        "--latency-ms",
+        "5",
+        "--minutes",
+        "0.8",
+        "--no-pretrained",
+        "--learning-rate",
+        "0.01",
+    ]
+    command = ["-m", "keras_mixers", "search", tmp_path / "data", "--out", out, *options]
+    command += ["--designs", *SMALL["designs"]]
+    with subprocess.Popen([sys.executable, *command], stderr=subprocess.DEVNULL) as process:
+        while len([*out.glob("trials/*/")]) < 2 and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    result = python(*command)
+    assert result.returncode == 0 and "this machine, not a board" in result.stdout, result.stderr
+    assert "Resuming the search" in result.stderr and result.stderr.count("first round") == 1
+    report = Run(out).report
+    assert report["validation_accuracy"] > 0.9 and report["accuracy"] < 0.2
+    assert len(report["search"]["trials"]) == 3
+    assert latencies([Network(out / "model.tflite", 1)], 0.1)[0] < 5
+    assert "led the first round" in (out / "report.html").read_text()
+    files = {
+        "model.keras",
+        "model.tflite",
+        "runner.py",
+        "recipe.json",
+        "report.json",
+        "report.html",
+    }
+    assert {path.name for path in out.iterdir()} == files
+    with pytest.raises(InputError, match=r"latency_ms is 5\.0, not 6\.0"):
+        search(tmp_path / "data", out, 6, minutes=0.8, learning_rate=0.01, **SMALL)
+    with pytest.raises(InputError, match="holds another run"):
+        keras_mixers.train(tmp_path / "data", out=out)
+
+
+@pytest.mark.arm
+def test_the_round_trip_through_a_board(photos, tmp_path):
+    folder = tmp_path / "candidates"
+    write_candidates(photos, folder, designs=["cfnet_tiny"], size=96)
+    command = [
+        ARM_PYTHON,
+        "cortex-a53",
+        folder / "runner.py",
+        folder,
+        "--benchmark",
+        "--threads",
+        "1",
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+    times = json.loads((folder / "latencies.json").read_text())["milliseconds"]
+    budget = times["cfnet_tiny-64px-3classes"] / HEADROOM * 1.001
+    options = {"minutes": 0.5, "size": 96, "learning_rate": 0.01, "pretrained": False}
+    run = search(photos, tmp_path / "run", budget, folder / "latencies.json", **options)
+    found = run.report["search"]
+    assert "aarch64" in found["machine"] and found["on_board"]
+    assert found["milliseconds"] == times[f"cfnet_tiny-{run.report['size']}px-3classes"] <= budget
+    assert run.report["size"] == max(
+        int(n.split("-")[1][:-2]) for n, t in times.items() if t <= HEADROOM * budget
+    )
+    answer = [ARM_PYTHON, "cortex-a53", run.runner_file, run.tflite_file, photos / "赤/2.png"]
+    assert "\t赤\t" in subprocess.run(answer, capture_output=True, text=True).stdout
