@@ -13,6 +13,7 @@ import _accuracy
 import _detection
 import _frames
 import _inference
+import _scale
 import _training
 import _waits
 
@@ -30,6 +31,7 @@ TABLES = {
     "detection": _detection.beside_torchvision,
     "accuracy": _accuracy.in_minutes,
     "waits": _waits.everything_else,
+    "scale": _scale.ten_times,
 }
 
 

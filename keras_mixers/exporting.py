@@ -28,7 +28,7 @@ GATE_IMAGES = 1000
 def export(
     model: keras.Model,
     path: str | Path,
-    precision: str = "int8",
+    precision: str | None = None,
     calibration: Sequence[Any] | np.ndarray | None = None,
     validation: tuple[Any, Any] | None = None,
     labels: Sequence[str] | None = None,
@@ -52,7 +52,7 @@ def export(
 
 
 def export_file(
-    file: str | Path, data: str | Path, path: str | Path, precision: str
+    file: str | Path, data: str | Path, path: str | Path, precision: str | None
 ) -> dict[str, Any]:
     """Exports a .keras file, with training and validation images from `data`, never test ones."""
     dataset, model = open_data(data), load_model(file)

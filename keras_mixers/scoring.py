@@ -1,6 +1,7 @@
 """Predictions and scores from a saved model of either kind."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from keras_mixers.detection.finding import KerasFinder, find_all
 from keras_mixers.runtime import load_keras
 from tflite_export.detector import Detector, Finder, scaled
 from tflite_export.errors import InputError
+from tflite_export.onnx_files import OnnxClassifier
 from tflite_export.runner import (
     Classifier,
     Prediction,
@@ -27,15 +29,18 @@ from tflite_export.runner import (
     read_metadata,
 )
 
+EXPORTED = ".tflite", ".onnx"
+CHUNK = 256
+
 
 def open_model(path: str | Path) -> "Predictor | Finder":
-    """A .tflite or .keras file of either task. Only the second kind loads Keras."""
+    """A saved model of either task. Only a .keras file loads Keras."""
     path = Path(path)
-    if path.suffix == ".tflite":
-        file = open_tflite(path)
+    if path.suffix in EXPORTED:
+        file = open_exported(path)
         return file if isinstance(file, Detector) else Predictor(file)
     if path.suffix != ".keras":
-        raise InputError(f"{path}: expected a .tflite or .keras file")
+        raise InputError(f"{path}: expected a .tflite, .onnx or .keras file")
     load_keras()
     from keras_mixers.detection.mask_rcnn import MaskRCNN
     from keras_mixers.models import load_model
@@ -44,12 +49,14 @@ def open_model(path: str | Path) -> "Predictor | Finder":
     return KerasFinder(model) if isinstance(model, MaskRCNN) else Predictor(model)
 
 
-def open_tflite(path: Path, threads: int | None = None) -> Classifier | Detector:
+def open_exported(path: Path, threads: int | None = None) -> Classifier | Detector:
+    if path.suffix == ".onnx":
+        return OnnxClassifier(path, threads)
     return (Detector if read_metadata(path)["task"] == "detection" else Classifier)(path, threads)
 
 
 class Predictor:
-    """A classifier: a loaded .tflite file, or a Keras model."""
+    """A classifier: a loaded exported file, or a Keras model."""
 
     labels: list[str]
     resize: Resize
@@ -73,6 +80,13 @@ class Predictor:
         outputs = predict(self.model, images, batch_size)
         return probabilities(outputs, are_logits(self.model, outputs))
 
+    def answers(self, images: Iterable[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Each one's class and its probability. The other classes' are not kept."""
+        stream = iter(images)
+        chunks = map(self.scores, iter(lambda: list(islice(stream, CHUNK)), []))
+        classes, chances = zip(*((rows.argmax(-1), rows.max(-1)) for rows in chunks), strict=True)
+        return np.concatenate(classes), np.concatenate(chances)
+
     def predict(self, image: Any) -> Prediction:
         return best(self.labels, self.scores([load_image(image, self.resize)], 1)[0])
 
@@ -92,7 +106,7 @@ def evaluate(file: str | Path, data: str | Path) -> dict[str, Any]:
 
 def _score(model: Predictor, split: Split) -> dict[str, Any]:
     images = in_threads(lambda source: load_image(source, model.resize), split.sources)
-    return score(split.labels, model.scores(images).argmax(-1), model.labels)
+    return score(split.labels, model.answers(images)[0], model.labels)
 
 
 def _score_finder(model: Finder, split: Split) -> dict[str, Any]:

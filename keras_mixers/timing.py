@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from keras_mixers.runtime import load_keras
-from keras_mixers.scoring import open_tflite
+from keras_mixers.scoring import EXPORTED, open_exported
 from tflite_export.profile import profile
 from tflite_export.runner import cores, latencies
 
@@ -24,7 +24,7 @@ def time_models(
             as_tflite(m, Path(folder, f"{i}.tflite"), size, precision) for i, m in enumerate(models)
         ]
         for count in range(1, (threads or cores()) + 1):
-            files = [open_tflite(path, count) for path in paths]
+            files = [open_exported(path, count) for path in paths]
             rows += [
                 {
                     "model": model,
@@ -36,12 +36,13 @@ def time_models(
                 for model, file, milliseconds in zip(models, files, latencies(files), strict=True)
             ]
         for row, path in zip(rows, paths if profiled else (), strict=False):
-            row["profile"] = profile(path)
+            if path.suffix == ".tflite":
+                row["profile"] = profile(path)
     return rows
 
 
 def as_tflite(name: str, path: Path, size: int, precision: str) -> Path:
-    if name.endswith(".tflite"):
+    if name.endswith(EXPORTED):
         return Path(name)
     load_keras()
     from keras_mixers.exporting import export

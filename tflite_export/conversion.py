@@ -1,4 +1,4 @@
-"""A Keras 3 image classifier as a verified .tflite file."""
+"""A Keras 3 image classifier as a verified .tflite or .onnx file."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -16,17 +16,19 @@ from tflite_export.gate import Gate, with_hard_copies
 from tflite_export.graph import Graph
 from tflite_export.inference import are_logits, predict
 from tflite_export.layout import fill_tiles
+from tflite_export.onnx_files import OnnxClassifier, to_onnx, with_metadata
 from tflite_export.quantize import to_float16
 from tflite_export.rewrites import rewritten
-from tflite_export.runner import Classifier, Network, Resize, latencies
+from tflite_export.runner import Network, Resize, latencies
 from tflite_export.samples import Images, class_indices, patterns
-from tflite_export.tracing import tracing
+from tflite_export.tracing import trace, tracing
 
 log = logging.getLogger(__name__)
 
 File = TypeVar("File")
 
 PRECISIONS = ("int8", "float16", "float32")
+FORMATS = {".tflite": PRECISIONS, ".onnx": ("float32",)}
 CALIBRATION_IMAGES = 128
 PROBE_IMAGES = 128
 
@@ -34,7 +36,7 @@ PROBE_IMAGES = 128
 def convert(
     model: keras.Model,
     path: str | Path,
-    precision: str = "int8",
+    precision: str | None = None,
     calibration: Sequence[Any] | np.ndarray | None = None,
     validation: tuple[Any, Any] | None = None,
     labels: Sequence[str] | None = None,
@@ -48,6 +50,7 @@ def convert(
 ) -> dict[str, Any]:
     """Writes `model`, which takes RGB in 0–255, to `path` if it passes the gate. Returns a report.
 
+    A .tflite file's `precision` defaults to int8, and an .onnx file's is float32.
     `calibration` holds images, as paths or arrays, and `validation` images and class indices.
     `crop` and `resample` say how the board should resize photos. Operations whose names match a
     pattern in `keep_float` stay in float32. The file is compared with `reference`, or else `model`.
@@ -55,7 +58,7 @@ def convert(
     `verify=False` skips the gate and needs no images: it is for timing untrained models.
     """
     path = Path(path)
-    check_destination(path, precision)
+    precision = check_destination(path, precision)
     resize, labels = _check_resize(model, crop, resample), _check_labels(model, labels)
     if calibration is None and precision == "int8" and verify:
         raise InputError("int8 needs `calibration`: a hundred or so of the training images")
@@ -66,39 +69,64 @@ def convert(
         labelled = held_out, class_indices(validation[1], len(held_out), len(labels))
     samples = images.sample(CALIBRATION_IMAGES)
 
-    with tracing(model) as result:
+    with tracing(model, to=to_onnx if path.suffix == ".onnx" else trace) as result:
         unseen = labelled[0].sample(PROBE_IMAGES) if labelled else []
-        gate = (
-            Gate(reference or model, (unseen + samples)[:PROBE_IMAGES], labelled)
-            if verify
-            else None
-        )
+        probes = (unseen + samples)[:PROBE_IMAGES]
+        gate = Gate(reference or model, probes, labelled) if verify else None
         logits = gate.are_logits if gate else are_logits(model, predict(model, samples[:1]))
-        graph = rewritten(*result())
-    description = metadata.describe_classifier(graph, labels, precision, resize, logits)
+        (traced,) = result()
+    about = metadata.describe_classifier(labels, precision, resize, logits)
+    if path.suffix == ".onnx":
+        return _write_onnx(with_metadata(traced, about), gate, path)
 
+    graph = rewritten(traced)
+    (flatbuffer, repairs), verdict = first_to_pass(
+        candidates(graph, precision, samples, keep_float, fine_tune),
+        lambda file: gate.check(Network(file[0])) if gate else None,
+        path,
+    )
+    networks = [Network(content, threads=1) for content in (flatbuffer, bytes(graph))]
+    times = latencies(networks, 0.5)
     with replacing(path) as draft:
-        files = candidates(graph, precision, samples, keep_float, fine_tune)
-        (flatbuffer, repairs), verdict = first_to_pass(
-            files, lambda file: gate.check(Network(file[0])) if gate else None, path
-        )
-        metadata.write(draft, flatbuffer, description)
-        network = Classifier(draft, threads=1)
-        original = bytes(graph)
-        milliseconds, float_milliseconds = latencies([network, Network(original, threads=1)], 0.5)
-        partitions, outside = network.delegation()
-        return {
-            "file": str(path),
-            "precision": precision,
-            "bytes": draft.stat().st_size,
-            "float32_bytes": len(original),
-            "milliseconds": milliseconds,
-            "float32_milliseconds": float_milliseconds,
-            "partitions": partitions,
-            "outside_xnnpack": outside,
-            "gate": asdict(verdict) if verdict else None,
-            "repairs": repairs,
-        }
+        metadata.write(draft, flatbuffer, about)
+    return report(path, precision, len(bytes(graph)), times, networks[:1], verdict, repairs)
+
+
+def report(
+    path: Path,
+    precision: str,
+    float_bytes: int,
+    milliseconds: Sequence[float],
+    networks: Sequence[Network],
+    verdict: Any,
+    repairs: list[str],
+) -> dict[str, Any]:
+    """`milliseconds` are the file's and float32's. XNNPACK's share is that of `networks`."""
+    delegation = [network.delegation() for network in networks]
+    return {
+        "file": str(path),
+        "precision": precision,
+        "bytes": path.stat().st_size,
+        "float32_bytes": float_bytes,
+        "milliseconds": milliseconds[0],
+        "float32_milliseconds": milliseconds[-1],
+        "partitions": sum(count for count, _ in delegation),
+        "outside_xnnpack": [name for _, names in delegation for name in names],
+        "gate": asdict(verdict) if verdict else None,
+        "repairs": repairs,
+    }
+
+
+def _write_onnx(content: bytes, gate: Gate | None, path: Path) -> dict[str, Any]:
+    try:
+        file = OnnxClassifier(path, 1, content)
+    except InputError as error:
+        raise ExportError(f"ONNX Runtime cannot load the converted model. {error}") from None
+    verdict = first_to_pass([file], lambda _: gate.check(file) if gate else None, path)[1]
+    times = latencies([file], 0.5)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+    return report(path, "float32", len(content), times, [], verdict, [])
 
 
 def candidates(
@@ -130,13 +158,17 @@ def first_to_pass(
     raise ExportError(f"{path} was not written, because the file failed the gate: {problem}")
 
 
-def check_destination(path: Path, precision: str) -> None:
-    if precision not in PRECISIONS:
-        raise InputError(f"`precision` must be one of {', '.join(PRECISIONS)}, not {precision!r}")
-    if path.suffix != ".tflite" or path.is_dir():
-        raise InputError(f"{path}: the output must be a file whose name ends in .tflite")
+def check_destination(path: Path, precision: str | None) -> str:
+    """Returns the precision to use."""
+    if path.suffix not in FORMATS or path.is_dir():
+        raise InputError(f"{path}: the output must be a file whose name ends in .tflite or .onnx")
+    if precision not in (None, *(known := FORMATS[path.suffix])):
+        raise InputError(
+            f"`precision` must be one of {', '.join(known)} for {path}, not {precision!r}"
+        )
     if not path.parent.is_dir():
         raise InputError(f"{path}: there is no folder {path.parent}")
+    return precision or known[0]
 
 
 def input_size(model: keras.Model) -> tuple[int, int]:

@@ -24,7 +24,7 @@ import sys
 import time
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -196,11 +196,16 @@ def read_metadata(path: str | Path, task: str | None = None) -> dict[str, Any]:
     """What the file says about itself, from the zip archive that follows the network."""
     try:
         with zipfile.ZipFile(path) as archive:
-            metadata: dict[str, Any] = json.loads(archive.read(METADATA_NAME))
-        version = metadata["format_version"]
+            metadata = json.loads(archive.read(METADATA_NAME))
     except (zipfile.BadZipFile, KeyError, ValueError):
         raise InputError(f"{path}: truncated, or not a .tflite file from keras-mixers") from None
-    if version > FORMAT_VERSION:
+    return checked_metadata(path, metadata, task)
+
+
+def checked_metadata(path: str | Path, metadata: Any, task: str | None = None) -> dict[str, Any]:
+    if not isinstance(metadata, dict) or not isinstance(metadata.get("format_version"), int):
+        raise InputError(f"{path}: not a file from keras-mixers")
+    if metadata["format_version"] > FORMAT_VERSION:
         raise InputError(
             f"{path}: made by a newer keras-mixers; use the runner.py that came with it"
         )
@@ -238,6 +243,8 @@ def find_runtime() -> str:
 class Network:
     """A .tflite file, or its bytes, with one input."""
 
+    metadata: Mapping[str, Any] = {}
+
     def __init__(self, path: str | Path | bytes, threads: int | None = None) -> None:
         source = {"model_content": path} if isinstance(path, bytes) else {"model_path": str(path)}
         self.runtime = find_runtime()
@@ -248,7 +255,9 @@ class Network:
                 self.interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             name = source.get("model_path", "the converted model")
-            raise InputError(f"{name!s}: {self.runtime} cannot load it: {error}") from None
+            oldest = self.metadata.get("min_runtime_version")
+            needs = f"\nUnless it is damaged, it needs version {oldest} or later" if oldest else ""
+            raise InputError(f"{name!s}: {self.runtime} cannot load it: {error}{needs}") from None
         self.input = self.interpreter.get_input_details()[0]
         self.outputs = self.interpreter.get_output_details()
 
@@ -291,11 +300,12 @@ class Classifier(Network):
     """A network that resizes photos and names classes as its metadata says."""
 
     def __init__(self, path: str | Path, threads: int | None = None) -> None:
-        self.metadata = read_metadata(path, "classification")
-        self.labels: list[str] = self.metadata["labels"]
-        self.resize = Resize(**self.metadata["resize"])
-        self.are_logits = self.metadata["output"] == "logits"
+        self.describe_as(read_metadata(path, "classification"))
         super().__init__(path, threads)
+
+    def describe_as(self, metadata: dict[str, Any]) -> None:
+        self.metadata, self.labels = metadata, list(metadata["labels"])
+        self.resize, self.are_logits = Resize(**metadata["resize"]), metadata["output"] == "logits"
 
     def scores(self, image: Any) -> np.ndarray:
         """A probability for each of `labels`, for a path, a Pillow image or an RGB uint8 array."""

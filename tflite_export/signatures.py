@@ -12,6 +12,7 @@ def with_signatures(flatbuffers: Sequence[bytes], outputs: Mapping[str, Sequence
     """`outputs` has each signature's name, and its outputs' names. Each one's input is `x`."""
     graphs = [*map(Graph, flatbuffers)]
     model = schema.ModelT(graphs[0].model.version, [], [], buffers=[], signatureDefs=[])
+    model.metadata = graphs[0].model.metadata  # its buffers come first, so they keep their places
     for graph, (name, names) in zip(graphs, outputs.items(), strict=True):
         for tensor in graph.tensors:
             tensor.buffer += len(model.buffers)

@@ -14,18 +14,29 @@ from tflite_export import child
 from tflite_export.errors import ChildError, ExportError
 
 
+def trace(model: keras.Model, batch: int = 1) -> bytes:
+    """In this process, which must run Keras on TensorFlow. The outputs are in the model's order."""
+    import tensorflow as tf
+
+    function = tf.function(lambda pixels: model(pixels, training=False), autograph=False)
+    pixels = tf.TensorSpec((batch, *model.input_shape[1:]), tf.float32, "pixels")
+    return tf.lite.TFLiteConverter.from_concrete_functions(
+        [function.get_concrete_function(pixels)]
+    ).convert()
+
+
 @contextmanager
 def tracing(
-    *models: keras.Model, batches: Sequence[int] = (1,)
+    *models: keras.Model, batches: Sequence[int] = (1,), to: Callable[..., bytes] = trace
 ) -> Iterator[Callable[[], list[bytes]]]:
     """Starts converting each model at its batch size, and gives a function that waits for all."""
     if importlib.util.find_spec("tensorflow") is None:
-        raise ExportError("converting to .tflite needs TensorFlow: pip install tensorflow")
+        raise ExportError("converting needs TensorFlow: pip install tensorflow")
     jobs = []
     for model, batch in zip(models, batches, strict=True):
         with _keras_file() as file:
             model.save(file)
-            jobs.append((file.read_bytes(), _custom_objects(model), batch))
+            jobs.append((file.read_bytes(), _custom_objects(model), batch, to))
     environment = child.CPU_ONLY | {"KERAS_BACKEND": "tensorflow"}
     try:
         with child.started(
@@ -51,18 +62,9 @@ def _custom_objects(model: keras.Model) -> dict[str, Any]:
     }
 
 
-def trace(model: keras.Model, batch: int = 1) -> bytes:
-    """In this process, which must run Keras on TensorFlow. The outputs are in the model's order."""
-    import tensorflow as tf
-
-    function = tf.function(lambda pixels: model(pixels, training=False), autograph=False)
-    pixels = tf.TensorSpec((batch, *model.input_shape[1:]), tf.float32, "pixels")
-    return tf.lite.TFLiteConverter.from_concrete_functions(
-        [function.get_concrete_function(pixels)]
-    ).convert()
-
-
-def _load_and_trace(archive: bytes, objects: dict[str, Any], batch: int) -> bytes:
+def _load_and_trace(
+    archive: bytes, objects: dict[str, Any], batch: int, to: Callable[..., bytes]
+) -> bytes:
     try:
         with _keras_file() as file:
             file.write_bytes(archive)
@@ -70,7 +72,7 @@ def _load_and_trace(archive: bytes, objects: dict[str, Any], batch: int) -> byte
             model = keras.saving.load_model(file, objects, compile=False, safe_mode=False)
         for layer in model._flatten_layers():
             layer.dtype_policy = "float32"
-        return trace(model, batch)
+        return to(model, batch)
     except Exception as error:  # Keras and the converter raise many types
         raise ExportError(f"the converter failed: {str(_root(error))[:1500]}") from None
 

@@ -47,8 +47,8 @@ def _show_run(run: Any) -> None:
         print("For the board:", run.tflite_file, *sorted(run.folder.glob("*.py")))
 
 
-def export(model: str, data: str, out: str, precision: str, as_json: bool) -> None:
-    """Convert a saved model to a verified .tflite file."""
+def export(model: str, data: str, out: str, precision: str | None, as_json: bool) -> None:
+    """Convert a saved model to a verified .tflite or .onnx file."""
     load_keras()
     from keras_mixers.exporting import export_file
 

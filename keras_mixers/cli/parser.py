@@ -11,10 +11,11 @@ from tflite_export.runner import positive
 
 DATA = (
     "a folder of class folders, with or without train/, val/ and test/ above them; a COCO folder; "
-    "tfds:NAME; or digits, shapes, cifar10, cifar100, stanford_dogs, ham10000, mit_indoor67, "
-    "imagenet or coco"
+    "a CSV of files and labels; tfds:NAME; or digits, shapes, cifar10, cifar100, stanford_dogs, "
+    "ham10000, mit_indoor67, imagenet or coco"
 )
-SAVED = "a .tflite or .keras file"
+SAVED = "a .tflite, .onnx or .keras file"
+PRECISIONS = "int8", "float16", "float32"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -55,7 +56,7 @@ def build_parser() -> argparse.ArgumentParser:
     export = add(commands.export)
     export.add_argument("model", help="a .keras file")
     export.add_argument("--data", required=True, help=DATA)
-    export.add_argument("--out", required=True, help="the .tflite file to write")
+    export.add_argument("--out", required=True, help="the .tflite or .onnx file to write")
 
     evaluate = add(commands.evaluate)
     evaluate.add_argument("file", help=SAVED)
@@ -78,10 +79,10 @@ def build_parser() -> argparse.ArgumentParser:
         subparser.add_argument(
             "--size", type=positive, default=224, help="for a named model (default: 224)"
         )
-    for subparser in export, benchmark:
-        subparser.add_argument(
-            "--precision", choices=["int8", "float16", "float32"], default="int8"
-        )
+    export.add_argument(
+        "--precision", choices=PRECISIONS, help="default: int8, or float32 for .onnx"
+    )
+    benchmark.add_argument("--precision", choices=PRECISIONS, default="int8")
     for subparser in export, evaluate, predict, benchmark, models:
         subparser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
     return parser

@@ -7,6 +7,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -80,11 +81,10 @@ class Cache(Sequence[np.ndarray]):
             digest, pixels = result
             self.digests.append(digest)
             offset = self.file.tell()
-            if (
-                offset + pixels.nbytes <= room
-                and self.file.write(pixels.tobytes()) == pixels.nbytes
-            ):
-                self.places[index] = offset, *pixels.shape[:2]
+            with suppress(OSError):  # a full disk leaves this image to be decoded again
+                fits = offset + pixels.nbytes <= room
+                if fits and self.file.write(pixels.tobytes()) == pixels.nbytes:
+                    self.places[index] = offset, *pixels.shape[:2]
         if problems:
             raise InputError("these images cannot be read:\n  " + listed(problems, "\n  "))
 

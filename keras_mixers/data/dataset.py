@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +12,8 @@ import numpy as np
 
 from keras_mixers.data.splitting import stratified_split
 from tflite_export.errors import InputError
+
+IMAGENET = re.compile(r"\bn\d{8}_\d+\.|\bILSVRC20|/tfds/(stanford_dogs|imagenet|imagewang)")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Split:
     def present(self) -> set[int]:
         """The classes that it has examples of."""
         return set(self.labels.tolist())
+
+    @property
+    def is_from_imagenet(self) -> bool:
+        """By the files' names, which Stanford Dogs, Imagenette and their like keep."""
+        return any(isinstance(source, str) and IMAGENET.search(source) for source in self.sources)
 
     def relabelled(self, lookup: np.ndarray) -> "Split":
         return Split(self.sources, lookup[self.labels])

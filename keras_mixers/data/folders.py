@@ -28,18 +28,23 @@ def read_folders(root: Path) -> Dataset:
     if not root.is_dir():
         raise InputError(f"{root}: {'not a folder' if root.exists() else 'no such folder'}")
     found = {split: _images_by_class(folder) for split, folder in _split_folders(root).items()}
-    classes = sorted({name for images in found.values() for name in images}, key=_natural_order)
-    if not classes:
+    if not any(found.values()):
         raise InputError(
             f"{root}: no class folders with images. Expected {root / 'CLASS' / 'photo.jpg'}"
         )
+    return from_files(str(root), found)
+
+
+def from_files(name: str, found: dict[str, dict[str, list[str]]]) -> Dataset:
+    """From each split's files for each class."""
+    classes = sorted({label for images in found.values() for label in images}, key=_natural_order)
     splits = {}
     for split, images in found.items():
-        files = [images.get(name, []) for name in classes]
+        files = [images.get(label, []) for label in classes]
         labels = np.repeat(range(len(classes)), [len(paths) for paths in files])
         if len(labels):
             splits[split] = Split([path for paths in files for path in paths], labels)
-    return Dataset(str(root), classes, splits)
+    return Dataset(name, classes, splits)
 
 
 def has_train_folder(root: Path) -> bool:

@@ -1,6 +1,5 @@
 """Data sets whose publishers list the images in a file. Another layout gives None."""
 
-import csv
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_mixers.data.dataset import Dataset, Split, listed
+from keras_mixers.data.spreadsheets import read_rows, read_text
 from tflite_export.errors import InputError
 from tflite_export.runner import find_images
 
@@ -46,12 +46,10 @@ def read_ham10000(root: Path) -> Dataset | None:
 
 def _lesions(table: Path) -> list[tuple[str, str, str]]:
     """Each row's image, diagnosis and lesion."""
-    lines = _lines(table) or [""]
-    reader = csv.reader(lines, delimiter=max(",;\t", key=lines[0].count), skipinitialspace=True)
-    header = [name.strip().lower() for name in next(reader)]
+    header, *others = [cells for _, cells in read_rows(table)] or [[]]
     rows = []
-    for cells in filter(any, reader):
-        row = dict(zip(header, map(str.strip, cells), strict=False))
+    for cells in others:
+        row = dict(zip(map(str.lower, header), cells, strict=False))
         image, diagnosis, lesion = (row.get(name, "") for name in ("image_id", "dx", "lesion_id"))
         if not (image and lesion and diagnosis.lower() in DIAGNOSES):
             raise InputError(
@@ -82,9 +80,11 @@ def _from_lists(root: Path, train: Path, test: Path) -> Dataset:
 def _entries(path: Path) -> list[str]:
     if not path.is_file():
         raise InputError(f"{path}: no such file")
-    lines = _matlab_list(path) if path.suffix == ".mat" else _lines(path)
+    lines = _matlab_list(path) if path.suffix == ".mat" else read_text(path).splitlines()
     # A number after the name is a label, which the folder gives too.
-    entries = sorted(re.sub(r"\s+\d+$", "", line.strip()).replace("\\", "/") for line in lines)
+    entries = sorted(
+        re.sub(r"\s+\d+$", "", line.strip()).replace("\\", "/") for line in lines if line.strip()
+    )
     if not entries or not all("/" in entry for entry in entries):
         raise InputError(f"{path}: expected CLASS/FILE on each line")
     return entries
@@ -97,10 +97,3 @@ def _matlab_list(path: Path) -> Iterable[str]:
         return [str(name) for name in loadmat(path, squeeze_me=True)["file_list"]]
     except Exception as error:  # SciPy raises many types on damaged files
         raise InputError(f"{path}: not a MATLAB file with a file_list: {error}") from None
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        return [line for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text. Save it in that encoding") from None

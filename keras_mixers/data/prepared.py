@@ -98,6 +98,7 @@ def prepare(
     }
     _report_leaks(parts)
     train = parts["train"]
+    _report_conflicts(train)
     if "validation" not in parts and not validation_fraction:
         return Prepared(dataset.classes, resize, train, None, parts["test"])
     if "validation" not in parts:
@@ -122,5 +123,17 @@ def _report_leaks(parts: dict[str, Decoded]) -> None:
         pairs = zip(parts[name].split.sources, parts[name].digests, strict=True)
         if leaks := [source for source, digest in pairs if digest in trained]:
             log.warning(
-                "%d %s images are also training images: %s", len(leaks), name, listed(leaks, most=3)
+                "%d %s images are also training images: %s", len(leaks), name, _files(leaks)
             )
+
+
+def _report_conflicts(images: Decoded) -> None:
+    first: dict[bytes, int] = {}
+    labels, sources = images.split.strata, images.split.sources
+    pairs = ((first.setdefault(digest, row), row) for row, digest in enumerate(images.digests))
+    if twice := [_files([sources[a], sources[b]]) for a, b in pairs if labels[a] != labels[b]]:
+        log.warning("%d training images are in two classes: %s", len(twice), listed(twice, "; ", 3))
+
+
+def _files(sources: Sequence[object]) -> str:
+    return listed([source if isinstance(source, str) else "an array" for source in sources], most=3)

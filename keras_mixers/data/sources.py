@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_mixers.data import cifar, lists
+from keras_mixers.data import cifar, lists, spreadsheets
 from keras_mixers.data.coco import read_coco
 from keras_mixers.data.dataset import Dataset, Split
 from keras_mixers.data.folders import has_train_folder, read_folders
@@ -52,7 +52,7 @@ AUTHORS_SPLITS = {"stanford_dogs": {"test": 0.2}, "ham10000": lists.HAM10000_SHA
 
 
 def open_data(data: str | Path) -> Dataset:
-    """A folder, `tfds:NAME`, a published set's name, `digits` or `shapes`.
+    """A folder, a CSV file, `tfds:NAME`, a published set's name, `digits` or `shapes`.
 
     A folder of that name wins. The exception is `digits`: write `./digits` for a folder.
     """
@@ -74,6 +74,8 @@ def open_data(data: str | Path) -> Dataset:
 
 def _read(path: Path) -> Dataset:
     """In whichever layout it has. The user's own split folders win over a publisher's lists."""
+    if path.suffix.lower() in spreadsheets.SUFFIXES and not path.is_dir():
+        return spreadsheets.read_spreadsheet(path)
     if coco := read_coco(path):
         return coco
     if has_train_folder(path):

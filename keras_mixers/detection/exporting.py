@@ -1,7 +1,6 @@
 """Mask R-CNN as one verified .tflite file with three signatures."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,7 @@ from keras_mixers.detection.gate import Gate
 from keras_mixers.detection.mask_rcnn import MaskRCNN
 from keras_mixers.detection.networks import OUTPUTS
 from tflite_export import metadata
-from tflite_export.conversion import candidates, check_destination, first_to_pass
+from tflite_export.conversion import candidates, check_destination, first_to_pass, report
 from tflite_export.detector import Detector, on_canvas, scaled
 from tflite_export.errors import InputError
 from tflite_export.files import replacing
@@ -35,13 +34,15 @@ Parts = list[tuple[bytes, list[str]]]  # for each network, its flatbuffer and it
 def export_detector(
     model: MaskRCNN,
     path: Path,
-    precision: str,
+    precision: str | None,
     calibration: Sequence[Any] | np.ndarray | None,
     validation: tuple[Any, Any] | None,
     verify: bool,
     keep_float: Sequence[str],
 ) -> dict[str, Any]:
-    check_destination(path, precision)
+    precision = check_destination(path, precision)
+    if path.suffix != ".tflite":
+        raise InputError(f"{path}: Mask R-CNN exports to .tflite only")
     rules = model.settings.rules
     if calibration is None and precision == "int8" and verify:
         raise InputError("int8 needs `calibration`: fifty or so of the training images")
@@ -54,7 +55,7 @@ def export_detector(
         probes = (_some(held_out or (), PROBE_IMAGES) + samples)[:PROBE_IMAGES]
         gate = Gate(KerasFinder(model), probes, held_out) if verify else None
         graphs = [*map(rewritten, result())]
-    about = metadata.describe(graphs[0], model.labels, precision)
+    about = metadata.describe(model.labels, precision)
     about |= {"task": "detection", "category_ids": model.category_ids, "rules": rules._asdict()}
 
     def write(file: Path, parts: Parts) -> Detector:
@@ -75,23 +76,11 @@ def export_detector(
         parts, verdict = first_to_pass(
             _in_step(options), lambda parts: gate.check(write(draft, parts)) if gate else None, path
         )
-        file = write(draft, parts)
-        milliseconds, float_milliseconds = latencies([file, original], 0.5, canvases[0])
-        delegation = [Network(flatbuffer).delegation() for flatbuffer, _ in parts]
-        return {
-            "file": str(path),
-            "precision": precision,
-            "bytes": draft.stat().st_size,
-            "float32_bytes": sum(len(bytes(graph)) for graph in graphs),
-            "milliseconds": milliseconds,
-            "float32_milliseconds": float_milliseconds,
-            "partitions": sum(count for count, _ in delegation),
-            "outside_xnnpack": [name for _, names in delegation for name in names],
-            "gate": asdict(verdict) if verdict else None,
-            "repairs": [
-                f"{name}: {r}" for name, p in zip(OUTPUTS, parts, strict=True) for r in p[1]
-            ],
-        }
+        times = latencies([write(draft, parts), original], 0.5, canvases[0])
+    networks = [Network(flatbuffer) for flatbuffer, _ in parts]
+    repairs = [f"{name}: {r}" for name, (_, made) in zip(OUTPUTS, parts, strict=True) for r in made]
+    float_bytes = sum(len(bytes(graph)) for graph in graphs)
+    return report(path, precision, float_bytes, times, networks, verdict, repairs)
 
 
 def _some(items: Any, count: int) -> list[Any]:

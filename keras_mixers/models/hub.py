@@ -1,6 +1,8 @@
 """timm's weights, from the Hugging Face hub, by name."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import keras
 import numpy as np
@@ -48,10 +50,14 @@ def _load_conv(layer: ConvNorm, tensors: dict[str, np.ndarray], conv: str, norm:
 
 def _download(repository: str) -> dict[str, np.ndarray]:
     from huggingface_hub import hf_hub_download
+    from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
+    fetch = partial(hf_hub_download, repository, "model.safetensors")
     try:
-        return load_file(hf_hub_download(repository, "model.safetensors"))
+        with suppress(SafetensorError):
+            return load_file(fetch())
+        return load_file(fetch(force_download=True))  # the cached copy is damaged
     except Exception as error:  # the hub, its HTTP client and safetensors each have their own
         raise unavailable(f"{repository} from huggingface.co", error) from None
 

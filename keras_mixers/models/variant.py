@@ -19,6 +19,7 @@ from tflite_export.errors import InputError
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 IMAGENET_CLASSES = 1000
+NARROW = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +28,7 @@ class Variant(ABC):
 
     dropout: Rate = 0.0
     drop_path: Rate = 0.0
-    cut: PositiveInt | None = None  # the last stage to keep
+    cut: PositiveInt | None = None  # the last stage to keep, without the head
     default_classes: int = IMAGENET_CLASSES
     checkpoint: Checkpoint | None = None
 
@@ -50,7 +51,7 @@ class Variant(ABC):
         """The logits, unless there are no classes."""
         if classes is None:
             return features
-        if self.cut:  # an early stage is too narrow to pool as it is
+        if self.cut and features.shape[-1] < NARROW:  # pooling so few channels would lose too much
             features = ConvNorm(4 * features.shape[-1], activation="relu", name="widen")(features)
         x = keras.layers.GlobalAveragePooling2D("channels_last", name="pool")(features)
         x = x if self.cut else self.head(x)

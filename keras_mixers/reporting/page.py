@@ -22,14 +22,16 @@ MISTAKES = 16
 EXAMPLES, EXAMPLE_SIDE = 8, 320
 
 
-def render_page(report: dict[str, Any], images: Decoded, scores: np.ndarray) -> str:
+def render_page(
+    report: dict[str, Any], images: Decoded, predicted: np.ndarray, chances: np.ndarray
+) -> str:
     return _render(
         "classification",
         report,
         curves=learning_curves(report["history"], report["best_epoch"]),
         front=accuracy_against_latency(search) if (search := report.get("search")) else None,
-        matrix=_matrix(report["labels"], images.labels, scores.argmax(-1)),
-        mistakes=_mistakes(report["labels"], images, scores),
+        matrix=_matrix(report["labels"], images.labels, predicted),
+        mistakes=_mistakes(report["labels"], images, predicted, chances),
     )
 
 
@@ -73,18 +75,20 @@ def _matrix(labels: list[str], truth: np.ndarray, predicted: np.ndarray) -> list
     ]
 
 
-def _mistakes(labels: list[str], images: Decoded, scores: np.ndarray) -> list[dict[str, Any]]:
+def _mistakes(
+    labels: list[str], images: Decoded, predicted: np.ndarray, chances: np.ndarray
+) -> list[dict[str, Any]]:
     """The wrong answers that the model was surest of."""
-    wrong = np.flatnonzero(scores.argmax(-1) != images.labels)
+    wrong = np.flatnonzero(predicted != images.labels)
     rows = []
-    for index in wrong[np.argsort(-scores[wrong].max(-1))][:MISTAKES]:
+    for index in wrong[np.argsort(-chances[wrong])][:MISTAKES]:
         rows.append(
             {
                 "picture": _jpeg(Image.fromarray(images[index])),
                 "file": _file_name(images, index),
                 "truth": labels[images.labels[index]],
-                "predicted": labels[scores[index].argmax()],
-                "score": scores[index].max(),
+                "predicted": labels[predicted[index]],
+                "score": chances[index],
             }
         )
     return rows

@@ -23,8 +23,18 @@ def run_facts(recipe: Recipe, data: Prepared, state: State) -> dict[str, Any]:
         "training_seconds": state.seconds,
         "best_epoch": state.best_epoch,
         "split": "test" if data.test else "validation",
+        "caveats": _caveats(recipe, data),
         "history": {name: [row[name] for row in state.history] for name in state.history[-1]},
     }
+
+
+def _caveats(recipe: Recipe, data: Prepared) -> list[str]:
+    if data.scored.split.is_from_imagenet and (recipe.pretrained or recipe.teacher):
+        return [
+            "These photos are ImageNet's. Weights or a teacher that were trained on ImageNet may "
+            "have seen the scored ones, which raises the score."
+        ]
+    return []
 
 
 def training_report(

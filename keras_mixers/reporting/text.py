@@ -69,6 +69,7 @@ def run_summary(report: dict[str, Any]) -> str:
         )
     if "accuracy" in report and is_imbalanced(report):
         lines.append(f"Balanced accuracy: {percent(report['balanced_accuracy'])}.")
+    lines += report.get("caveats", [])
     if search := report.get("search"):
         lines = [*search["reasons"], budget_summary(search), *lines]
     return "\n".join([*lines, export_summary(export)] if export else lines)

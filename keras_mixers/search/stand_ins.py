@@ -54,7 +54,7 @@ def _write_all(jobs: list[tuple[Candidate, Path]], classes: int) -> None:
         scramble(model)
         graph, resize = rewritten(trace(fuse(model))), runner.Resize(candidate.size, candidate.size)
         flatbuffer, _ = next(iter(candidates(graph, "int8", patterns(resize, 1), KEEP_FLOAT, None)))
-        about = metadata.describe_classifier(graph, labels, "int8", resize, True)
+        about = metadata.describe_classifier(labels, "int8", resize, True)
         with replacing(path) as draft:
             metadata.write(draft, flatbuffer, about)
         keras.utils.clear_session()

@@ -2,9 +2,11 @@
 
 import logging
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import keras
+import numpy as np
 from tqdm import tqdm
 
 from keras_mixers.training.schedule import Schedule
@@ -20,15 +22,22 @@ SHOWN = {
 
 
 class Divergence(keras.callbacks.Callback):
-    """Ends the run before weights that are not finite can be saved."""
+    """Ends the run at the first loss that is not finite."""
 
     def __init__(self, epoch: int) -> None:
         super().__init__()
         self.epoch = epoch
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        if not math.isfinite(logs["loss"]):
-            raise InputError(f"the loss diverged in epoch {self.epoch + 1}. Lower `learning_rate`")
+        require_finite([logs["loss"]], self.epoch)
+
+
+def require_finite(values: Iterable[Any], epoch: int) -> None:
+    if not all(np.isfinite(value).all() for value in values):
+        raise InputError(
+            f"the loss diverged in epoch {epoch + 1}. Start again in a new folder, "
+            "with a lower `learning_rate`"
+        )
 
 
 class Progress(keras.callbacks.Callback):

@@ -66,12 +66,12 @@ class Classification(Task):
         return export(self.model, path, precision, calibration, validation, fine_tune=tune)
 
     def report(self, state: State, file: Path | None) -> dict[str, Any]:
-        data, floats = self.data, probabilities(predict(self.model, self.data.scored))
-        self.scores = Predictor(Classifier(file)).scores(data.scored) if file else floats
-        return training_report(self.recipe, data, self.model, state, floats.argmax(-1)) | {
+        data, floats = self.data, Predictor(self.model).answers(self.data.scored)
+        self.answers = Predictor(Classifier(file)).answers(data.scored) if file else floats
+        return training_report(self.recipe, data, self.model, state, floats[0]) | {
             **asdict(cost(self.model)),
-            **score(data.scored.labels, self.scores.argmax(-1), data.classes),
+            **score(data.scored.labels, self.answers[0], data.classes),
         }
 
     def page(self, report: dict[str, Any]) -> str:
-        return render_page(report, self.data.scored, self.scores)
+        return render_page(report, self.data.scored, *self.answers)

@@ -9,7 +9,7 @@ from typing import Any
 import keras
 
 from keras_mixers.data.batches import Batch
-from keras_mixers.training.callbacks import Divergence, Progress
+from keras_mixers.training.callbacks import Divergence, Progress, require_finite
 from keras_mixers.training.devices import Devices
 from keras_mixers.training.keeping import judge_epoch
 from keras_mixers.training.learners import compile_for_training
@@ -55,9 +55,10 @@ def fit(
                     shuffle=False,
                     verbose=0,
                 ).history
+            state.capture(learner)
+            require_finite(state.variables, epoch)
             row = {name: float(value) for name, (value,) in logs.items()}
             judge_epoch(state, row, learner, task)
-            state.capture(learner)
             with devices.together():
                 if devices.is_writer:
                     state.save(checkpoint)

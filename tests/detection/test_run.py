@@ -34,6 +34,12 @@ def test_it_learns_and_the_file_keeps_its_ap(detection_run, coco):
     assert "&lt;b&gt;disc" in page and page.count("data:image/jpeg") == 16
 
 
+def test_boxes_and_scores_are_named_outputs_with_scales_of_their_own(detection_run):
+    about = Detector(detection_run.tflite_file).stages["first_stage"][1]
+    assert [about[name]["shape"][-1] for name in ("objectness", "deltas")] == [3, 12]
+    assert about["objectness"]["quantization"][0] > 1.5 * about["deltas"]["quantization"][0]
+
+
 def test_the_float32_file_gives_the_keras_models_answers(detection_run, coco, tmp_path):
     model = load_model(detection_run.keras_file)
     keras_mixers.export(model, tmp_path / "float.tflite", "float32", verify=False)

@@ -36,6 +36,11 @@ def test_colours_survive_each_mode_whatever_the_name(tmp_path, mode, kind):
     assert np.abs(np.asarray(open_image(tmp_path / "a.JPG", 48), float) - PICTURE).mean() < 4
 
 
+def test_grey_stays_grey(tmp_path):
+    PICTURE.convert("L").save(tmp_path / "a.png")
+    assert np.array_equal(open_image(tmp_path / "a.png", 48), np.dstack([PICTURE.convert("L")] * 3))
+
+
 def test_sixteen_bits_are_scaled_and_transparency_is_white(tmp_path):
     Image.fromarray(np.full((2, 2), 100 * 257, np.uint16)).save(tmp_path / "deep.png")
     Image.new("RGBA", (2, 2), (9, 9, 9, 0)).save(tmp_path / "clear.png")

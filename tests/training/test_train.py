@@ -128,7 +128,7 @@ def test_a_refused_export_keeps_the_model_and_is_all_that_is_tried_again(
 ):
     with monkeypatch.context() as patch:
         patch.setattr("tflite_export.gate.MIN_AGREEMENT", 1.1)
-        patch.setattr("keras_mixers.training.steps.fine_tune", lambda plan, batches: None)
+        patch.setattr("keras_mixers.training.classification.fine_tune", lambda plan, batches: None)
         with pytest.raises(ExportError, match=r"(?s)agrees with.*model\.keras"):
             keras_mixers.train(photos, out=tmp_path, epochs=3, **SHORT_RUN)
     assert sorted(p.name for p in tmp_path.iterdir()) == [

@@ -1,0 +1,77 @@
+"""A classifier as a float32 .onnx file with a free batch size, through tf2onnx."""
+
+import json
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tflite_export.runner import Classifier, InputError, checked_metadata, cores, quiet
+
+OPSET = 17
+METADATA_KEY = "keras_mixers"
+BATCH = 16
+
+
+def to_onnx(model: Any, _batch: int) -> bytes:
+    """In this process, which must run Keras on TensorFlow and have nothing else to do."""
+    import tensorflow as tf
+    import tf2onnx
+
+    # Keras wraps a grouped convolution in an XLA function. This traces straight through it.
+    tf.config.run_functions_eagerly(True)
+    function = tf.function(
+        lambda pixels: {"scores": model(pixels, training=False)}, autograph=False
+    )
+    pixels = tf.TensorSpec((None, *model.input_shape[1:]), tf.float32, "pixels")
+    extra = {"Erfc": (_erfc, [])}
+    converted, _ = tf2onnx.convert.from_function(function, [pixels], OPSET, custom_op_handlers=extra)
+    return converted.SerializeToString()
+
+
+def _erfc(graph: Any, node: Any, *_: Any) -> None:
+    """TensorFlow's GELU uses it, and ONNX has only erf."""
+    one = graph.make_const(f"{node.name}/one", np.float32(1))
+    node.type = "Sub"
+    graph.replace_inputs(node, [*one.output, *graph.make_node("Erf", node.input).output])
+
+
+def with_metadata(content: bytes, metadata: dict[str, Any]) -> bytes:
+    import onnx
+
+    model = onnx.load_from_string(content)
+    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata)})
+    return model.SerializeToString()
+
+
+class OnnxClassifier(Classifier):
+    """The runner's classifier, on ONNX Runtime. `content` stands in for a file not yet written."""
+
+    def __init__(self, path: str | Path, threads: int | None = None, content: bytes = b"") -> None:
+        import onnxruntime
+
+        content, options = content or Path(path).read_bytes(), onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or cores()
+        try:
+            with quiet():
+                self.session = onnxruntime.InferenceSession(content, options)
+            metadata = json.loads(self.session.get_modelmeta().custom_metadata_map[METADATA_KEY])
+        except Exception as error:  # ONNX Runtime's errors have no common base
+            raise InputError(
+                f"{path}: truncated, or not an .onnx file from keras-mixers: {str(error)[:200]}"
+            ) from None
+        self.describe_as(checked_metadata(path, metadata))
+        self.input = {"shape": [1, *self.resize[:2], 3]}
+
+    def invoke(self, values: np.ndarray) -> list[np.ndarray]:
+        return self.session.run(None, {"pixels": values.astype(np.float32)})
+
+    def run_all(self, images: Iterable[np.ndarray]) -> np.ndarray:
+        stream = iter(images)
+        batches = iter(lambda: list(islice(stream, BATCH)), [])
+        return np.concatenate([self.invoke(np.stack(batch))[0] for batch in batches])
+
+    def describe(self) -> str:
+        return "onnxruntime"
