@@ -1,5 +1,4 @@
 import json
-import logging
 import signal
 import subprocess
 import sys
@@ -8,16 +7,11 @@ import time
 import pytest
 
 from keras_mixers.cli import main
-from keras_mixers.runtime import PACKAGES
 from tests.helpers import TINY, python, write_photos
 
 
 @pytest.fixture
-def cli(capsys, monkeypatch):
-    for log in map(logging.getLogger, PACKAGES):
-        for name in "handlers", "propagate", "level":  # `main` sets these
-            monkeypatch.setattr(log, name, getattr(log, name))
-
+def cli(capsys, own_logs):
     def call(*arguments):
         main([*map(str, arguments), *(["--json"] if arguments[0] != "train" else [])])
         return json.loads(capsys.readouterr().out)

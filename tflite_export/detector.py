@@ -199,13 +199,16 @@ class Finder:
 
     def find(self, pixels: np.ndarray, photo: tuple[int, int], min_score: float) -> list[Detection]:
         """For a photo of that height and width, which is already scaled."""
-        boxes, *rest = self.run(on_canvas(pixels, self.rules), min_score)
+        boxes, labels, scores, grids = self.run(on_canvas(pixels, self.rules), min_score)
         frames = boxes * np.tile(np.divide(photo, pixels.shape[:2])[::-1], 2)
-        return [
-            Detection(self.labels[label], float(score), (*box.tolist(),), _cut(*mask, box), photo)
-            for box, label, score, *mask in zip(clip(frames, photo), *rest, frames)  # noqa: B905
-            if area(box) > 0
-        ]
+        found = []
+        for index, box in enumerate(clip(frames, photo)):
+            if area(box) > 0:  # and not wholly in the canvas's margin
+                label, cutout = self.labels[labels[index]], _cut(grids[index], frames[index], box)
+                found.append(
+                    Detection(label, float(scores[index]), (*box.tolist(),), cutout, photo)
+                )
+        return found
 
     def results(self, file: str, found: Iterable[Detection]) -> list[dict[str, Any]]:
         """In COCO's format. The image's id is its file's stem, as a number if it is one."""
@@ -243,7 +246,7 @@ def _cut(grid: np.ndarray, frame: np.ndarray, box: np.ndarray) -> np.ndarray:
     return down.astype(np.float32) @ grid @ across.T.astype(np.float32) >= 0.5
 
 
-class Detector(Finder, runner.Network):  # type: ignore[misc]
+class Detector(Finder, runner.Network):
     """A .tflite file with three signatures: first_stage, box_head and mask_head."""
 
     def __init__(self, path: str | Path, threads: int | None = None) -> None:

@@ -26,8 +26,10 @@ def to_onnx(model: Any, _batch: int) -> bytes:
         lambda pixels: {"scores": model(pixels, training=False)}, autograph=False
     )
     pixels = tf.TensorSpec((None, *model.input_shape[1:]), tf.float32, "pixels")
-    extra = {"Erfc": (_erfc, [])}
-    converted, _ = tf2onnx.convert.from_function(function, [pixels], OPSET, custom_op_handlers=extra)
+    extra: Any = {"Erfc": (_erfc, [])}
+    converted, _ = tf2onnx.convert.from_function(
+        function, [pixels], OPSET, custom_op_handlers=extra
+    )
     return converted.SerializeToString()
 
 

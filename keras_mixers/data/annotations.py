@@ -77,7 +77,7 @@ class Annotations:
         parents = {category.supercategory for category in contents.categories}
         used = {str(raw.get("category_id")) for raw in contents.annotations}
         self.names = {
-            c.id: unicodedata.normalize("NFC", c.name)
+            c.id: unicodedata.normalize("NFC", c.name.strip())
             for c in sorted(contents.categories, key=lambda c: c.id)
             if str(c.id) in used or not (c.name in parents and c.supercategory == "none")
         }

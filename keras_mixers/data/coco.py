@@ -51,10 +51,10 @@ def _annotation_files(root: Path) -> list[Path]:
 
 
 def _mentions_annotations(path: Path) -> bool:
-    if not path.is_file() or not path.stat().st_size:
-        return False
     if path.name == "result.json" and path.with_name("images").is_dir():
         return True
+    if not path.is_file() or not path.stat().st_size:
+        return False
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         return all(text.find(key) >= 0 for key in (b'"images"', b'"annotations"', b'"bbox"'))
 

@@ -13,6 +13,7 @@ from tflite_export.errors import InputError
 from tflite_export.runner import find_images, is_image
 
 SUFFIXES = ".csv", ".tsv"
+DELIMITERS = "\t;,"
 MAX_BYTES = 2**30
 COLUMNS = {
     "file": (
@@ -45,8 +46,8 @@ def read_text(path: Path) -> str:
 def read_rows(path: Path) -> list[tuple[int, list[str]]]:
     """Each row that has anything in it, with its line's number. Cells are stripped."""
     text = unicodedata.normalize("NFC", read_text(path))
-    first = text.lstrip().partition("\n")[0]
-    delimiter = max("\t;,", key=first.count)
+    first = next((line for line in io.StringIO(text) if {*line} & {*DELIMITERS}), "")
+    delimiter = max(DELIMITERS, key=first.count)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
@@ -57,6 +58,9 @@ def read_rows(path: Path) -> list[tuple[int, list[str]]]:
 
 def read_spreadsheet(path: Path) -> Dataset:
     rows = read_rows(path)
+    start = next((i for i, (_, cells) in enumerate(rows[:10]) if any(map(is_image, cells))), 0)
+    if start and {*map(_key, rows[start - 1][1])} & {*COLUMNS["label"]}:
+        rows = rows[start - 1 :]  # without any title above the header
     has_header = bool(rows) and not any(map(is_image, rows[0][1]))
     if len(rows) <= has_header:
         raise InputError(f"{path}: it lists no images")
@@ -83,7 +87,7 @@ def read_spreadsheet(path: Path) -> Dataset:
 
 def _columns(path: Path, header: list[str], example: list[str]) -> dict[str, int]:
     """By their names, or else by what they hold."""
-    names = ["".join(filter(str.isalnum, name.lower())) for name in header]
+    names = [*map(_key, header)]
     found = {
         role: names.index(matches[0])
         for role, known in COLUMNS.items()
@@ -104,9 +108,13 @@ def _columns(path: Path, header: list[str], example: list[str]) -> dict[str, int
     return found
 
 
+def _key(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
 def _label_and_split(row: dict[str, str]) -> tuple[str, str]:
-    if not row["label"] or "\n" in row["label"]:
-        raise ValueError(f"{row['file']} needs a label, on one line")
+    if not row["label"] or min(row["label"]) < " ":
+        raise ValueError(f"{row['file']} needs a label, without line breaks or control characters")
     if (split := row.get("split", "train").lower()) not in SPLITS:
         raise ValueError(f"the split must be train, validation or test, not {split!r}")
     return row["label"], SPLITS[split]

@@ -72,7 +72,7 @@ class Gate:
         return Verdict(len(self.probes), len(agreed), float(np.mean(agreed or 1)), precision)
 
     def _probe(self, finder: Finder) -> list[list[Result]]:
-        return find_all(finder, self.probes, [Scene(*image.shape[:2], []) for image in self.probes])
+        return find_all(finder, self.probes, [Scene(len(p), p.shape[1], []) for p in self.probes])
 
     def _validate(self, finder: Finder, images: Decoded) -> list[dict[str, float | None]]:
         """The scores on all the images, and then on each fold."""

@@ -108,7 +108,8 @@ class MaskRCNN(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         parts = {name: keras.saving.deserialize_keras_object(config[name]) for name in OUTPUTS}
-        return cls(**config | parts | {"settings": Settings(**config["settings"])})
+        parts["settings"] = Settings(**config["settings"])
+        return cls(**config | parts)
 
     def _look(self, images: Tensor, training: bool) -> Seen:
         _, height, width, _ = images.shape

@@ -16,7 +16,8 @@ from tflite_export.detector import STRIDES
 
 def pyramid(pixels: Tensor, stages: list[Tensor], settings: Settings) -> list[Tensor]:
     """A map for each of `STRIDES`."""
-    width, norm, levels, above = settings.pyramid_width, settings.pyramid_norm, [], None
+    width, norm = settings.pyramid_width, settings.pyramid_norm
+    levels, above = list[Tensor](), None
     for stride in reversed(STRIDES[:-1]):
         fine_enough = [x for x in stages if pixels.shape[1] / x.shape[1] < 1.5 * stride]
         stage = stages[-1] if above is None else (fine_enough or stages[:1])[-1]

@@ -48,7 +48,7 @@ def choose(heads: Heads, height: int, width: int, fields: dict[str, Any]) -> Set
         raise InputError(f"`heads` must be light or standard, not {heads!r}")
     chosen = _light(max(height, width)) if heads == "light" else {}
     try:
-        return Settings(**{"height": height, "width": width} | chosen | fields)
+        return Settings.model_validate({"height": height, "width": width} | chosen | fields)
     except ValidationError as error:
         names = ", ".join(Settings.model_fields)
         raise InputError(f"mask_rcnn: {explain(error)}. Its fields are: {names}") from None

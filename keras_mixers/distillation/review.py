@@ -12,22 +12,26 @@ from keras_mixers.layers.base import Tensor
 from keras_mixers.models.description import output_of, stages
 from tflite_export.errors import InputError
 
-MAX_WIDTH = 512
-
 
 class ReviewKD(Taught):
     """`label loss + weight · Σ hierarchical_loss` over stages and pooling (Chen et al., 2021).
 
     Each of the student's levels is mixed with all the deeper ones before it meets the teacher's.
+    The mixes have at most `width` channels.
     """
 
     def __init__(
-        self, student: keras.Model, teacher: keras.Model, weight: float = 1.0, **kwargs: Any
+        self,
+        student: keras.Model,
+        teacher: keras.Model,
+        weight: float = 1.0,
+        width: float = 512,
+        **kwargs: Any,
     ) -> None:
         super().__init__(student, teacher, **kwargs)
         self.weight = weight
         widths = [level.shape[-1] for level in self.teacher.outputs]
-        reviewed = _reviewed(_levels(student, len(widths) - 1), widths)
+        reviewed = _reviewed(_levels(student, len(widths) - 1), widths, int(width))
         self.student_with_levels = keras.Model(student.input, [student.output, *reviewed])
 
     def view_of(self, teacher: keras.Model) -> keras.Model:
@@ -58,8 +62,8 @@ def _levels(model: keras.Model, count: int) -> list[Tensor]:
     return [pooled, *stages(model)[::-1][:count]]
 
 
-def _reviewed(levels: list[Tensor], widths: list[int]) -> list[Tensor]:
-    width, outputs, deeper = min(MAX_WIDTH, levels[0].shape[-1]), [], None
+def _reviewed(levels: list[Tensor], widths: list[int], most: int) -> list[Tensor]:
+    width, outputs, deeper = min(most, levels[0].shape[-1]), [], None
     for level, teacher_width in zip(levels, widths, strict=True):
         x = ConvNorm(width)(level)
         if deeper is not None:

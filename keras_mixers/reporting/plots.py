@@ -44,7 +44,12 @@ def accuracy_against_latency(search: dict[str, Any]) -> bytes:
     axes.scatter(*points[search["chosen"]], 200, "none", edgecolors="k", label="chosen", zorder=4)
     axes.axvline(search["budget_ms"], color=RED, linestyle="--", label="budget")
     for trial in (trial for trial in trials if trial["stage"] == trials[0]["stage"]):
-        place = {"textcoords": "offset points", "ha": "right", "va": "center", "fontsize": 8}
+        place: dict[str, Any] = {
+            "textcoords": "offset points",
+            "ha": "right",
+            "va": "center",
+            "fontsize": 8,
+        }
         axes.annotate(trial["candidate"], points[trial["name"]], (-6, 0), **place)
     axes.set(xlabel=f"int8 latency on {search['machine']}, ms", ylabel="validation accuracy")
     axes.xaxis.label.set_parse_math(False)

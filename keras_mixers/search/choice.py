@@ -98,8 +98,8 @@ def _reasons(ledger: Ledger, chosen: Trial) -> list[str]:
 
     lines = []
     for stage in ROUNDS:
-        best, *others = ranked(ledger.at(stage)) or [None]
-        if best:
+        if trials := ledger.at(stage):
+            best, *others = ranked(trials)
             rival = f", ahead of {others[0].candidate} with {scored(others[0])}" if others else ""
             lines.append(f"{best.candidate} led the {stage} with {scored(best)}{rival}.")
     told = {

@@ -10,8 +10,8 @@ TEACHERS = "efficientnet_b0", "resnet50"  # the second is for the first
 TEACHERS_SIZE = 160
 FEWEST_MINUTES = 10  # in a shorter search, a teacher would take the student's time
 ALONE_SHARE, TEACHERS_SHARE = 0.12, 0.25
-# A long run on few photos needs new pictures more than it needs more steps.
-LONG_RUN = {"mixup": 0.5, "cutmix": 1, "frozen_stages": 0}
+# A few classes' logits say little, so the stages teach. Narrow mixes make the step cheap.
+DISTILLING = {"distill": "reviewkd", "distill_options": {"width": 128}, "learning_rate": 5e-4}
 
 
 def finish(winner: Candidate, ledger: Ledger, minutes: float, settings_for: Any) -> None:
@@ -26,8 +26,8 @@ def finish(winner: Candidate, ledger: Ledger, minutes: float, settings_for: Any)
     alone = complete(ALONE, winner, ALONE_SHARE)
     design = TEACHERS[winner.design in TEACHERS]
     teacher = complete(TEACHER, Candidate(design, max(winner.size, TEACHERS_SIZE)), TEACHERS_SHARE)
-    start = LONG_RUN | {"weights": ledger.model_of(alone)}
+    start = {"weights": ledger.model_of(alone)}
     if ranked([alone, teacher])[0] is teacher:
-        complete(DISTILLED, winner, 1, **start, teacher=ledger.model_of(teacher))
+        complete(DISTILLED, winner, 1, **start, **DISTILLING, teacher=ledger.model_of(teacher))
     else:
         complete(CONTINUED, winner, 1, **start)

@@ -33,6 +33,8 @@ from tflite_export.runner import Resize
 log = logging.getLogger(__name__)
 
 MINUTES = 20
+# A model that shrinks the photos gets some of their detail back from tighter crops.
+ZOOMED = {"crop": 0.875, "min_area": 0.15}
 
 
 class Budget(BaseModel):
@@ -66,8 +68,13 @@ def search(
     if run.is_finished:
         return run
 
+    photo = defaults.photo_size(dataset.splits["train"])
+
     def settings_for(candidate: space.Candidate) -> dict[str, Any]:
-        return options | candidate.settings(pretrained)
+        chosen = candidate.settings(pretrained)
+        return (
+            (ZOOMED if chosen["pretrained"] and candidate.size < photo else {}) | options | chosen
+        )
 
     ladders = _ladders(dataset, options, designs)
     ladders = {n: timed for n, c in ladders.items() if (timed := [*filter(stopwatch.can_time, c)])}

@@ -49,7 +49,7 @@ class Ledger:
         self.folder, self.dataset = run.folder / "trials", dataset
         self.folder.mkdir(exist_ok=True)
         self.file = self.folder / "trials.json"
-        saved = (
+        saved: dict[str, Any] = (
             read_json(self.file)
             if self.file.exists()
             else {"seconds": 0, "entrants": [], "trials": []}

@@ -42,7 +42,7 @@ def complete(options: dict[str, Any], dataset: Dataset) -> Recipe:
     if isinstance(dataset, SceneSet):
         return for_detection(settings, train, from_scratch)
     chosen = dict(FROM_SCRATCH if from_scratch else FINE_TUNING)
-    size = asked.size if "size" in settings else max(chosen["size"], _photo_size(train))
+    size = asked.size if "size" in settings else max(chosen["size"], photo_size(train))
     if from_scratch and "size" not in settings and (asked.minutes or math.inf) <= SHORT_MINUTES:
         size = min(size, SHORT_SIZE)
     steps = max(1, len(train) // asked.batch_size)
@@ -87,7 +87,7 @@ def _policy(model: str, wanted: str | None) -> str | None:
     return "float32" if model.startswith(PREFIX) else wanted
 
 
-def _photo_size(split: Split) -> int:
+def photo_size(split: Split) -> int:
     """224, unless most photos are smaller: enlarging them costs time and adds nothing."""
     sample = split.sources[:: math.ceil(len(split) / 25)]
     side = statistics.median_low(min(open_image(source, LARGEST_SIZE).size) for source in sample)

@@ -12,6 +12,7 @@ SAVED = {
     "Excel in Europe": "\ufeffsep=;\r\nFile Name;Class;\r\nimg\\a 1.jpg;=chat, noir;\r\n;;\r\n"
     "img\\é.png; 犬 ;\r\nimg\\3.png;犬;",
     "no header": "img/a 1.jpg\t=chat, noir\nimg/é.png\t犬\nimg/3.png\t犬\nimg/3.png\t犬",
+    "a title": 'My photos\n\nfile,label\na 1.jpg,"=chat, noir"\né.png,犬\n3.png,犬\n',
     "pandas": ',breed,id\n0,"=chat, noir",a 1\n1,犬,é\n2,犬,3\n',
     "macOS": unicodedata.normalize(
         "NFD",
