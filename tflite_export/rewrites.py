@@ -1,17 +1,21 @@
 """Changes to a float32 graph that keep its function and suit XNNPACK."""
 
+import math
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from tflite_export.graph import Graph, Op
 
 NARROW = 64
+LARGEST_KERNEL = 2**25  # bytes
 
 
 def rewritten(flatbuffer: bytes) -> Graph:
     graph = Graph(flatbuffer)
     pool_first(graph)
     widen_operands(graph)
+    split_large_kernels(graph)
     return graph
 
 
@@ -34,6 +38,25 @@ def widen_operands(graph: Graph) -> None:
             terms = [operand, graph.add_constant(operand, zeros)]
             graph.add_operator(operator, Op.ADD, terms, row, schema.AddOptionsT())
             operator.inputs = [source, row]
+
+
+def split_large_kernels(graph: Graph) -> None:
+    """ai-edge-quantizer fails on a larger convolution, so its outputs are made in parts."""
+    for conv in filter(graph.has_kernel, graph.of_kind(Op.CONV_2D)):
+        (source, *constants), (result,) = conv.inputs, conv.outputs
+        count = math.ceil(graph.values(constants[0]).nbytes / (0.9 * LARGEST_KERNEL))
+        if count == 1 or graph.channels(constants[0]) != graph.channels(source):
+            continue
+        parts = []
+        for values in zip(
+            *(np.array_split(graph.values(t), count) for t in constants), strict=True
+        ):
+            inputs = [source, *map(graph.add_constant, constants, values)]
+            parts.append(graph.add_tensor(result, [*graph.shape(result)[:-1], len(values[0])]))
+            graph.add_operator(conv, Op.CONV_2D, inputs, parts[-1], conv.builtinOptions)
+        graph.add_operator(conv, Op.CONCATENATION, parts, result, schema.ConcatenationOptionsT(3))
+        graph.operators.remove(conv)
+        graph.set_constant(conv, 1, np.zeros(1))  # nothing reads it now, but it stays in the file
 
 
 def pool_first(graph: Graph) -> None:

@@ -1,6 +1,7 @@
 """A search's trials: running each once, and remembering them and the time through a kill."""
 
 import logging
+import math
 import shutil
 from collections.abc import Callable
 from dataclasses import astuple, dataclass, replace
@@ -14,6 +15,7 @@ from keras_mixers.recipe import Recipe
 from keras_mixers.search.space import Candidate
 from keras_mixers.training import defaults
 from keras_mixers.training.building import build_plain
+from keras_mixers.training.callbacks import DivergedError
 from keras_mixers.training.devices import Devices
 from keras_mixers.training.lesson import Lesson
 from keras_mixers.training.run import Run, read_json, write_json
@@ -23,6 +25,7 @@ from tflite_export.files import replacing
 log = logging.getLogger(__name__)
 
 BRIEF_IMAGES = {"train": 5000, "validation": 2000}  # a brief trial would not get through more
+DIVERGED = {"val_accuracy": 0.0, "val_loss": 99.0, "images": 1}  # so that it comes last
 
 
 @dataclass
@@ -82,14 +85,12 @@ class Ledger:
         trial = self.trials.setdefault(planned.name, planned)
         if trial.scores is None:
             self._save()
-            run, started = self.run_of(trial), None if trial.brief else monotonic()
-            self.started -= State.load(run.checkpoint).seconds if run.checkpoint.exists() else 0
-            lesson = self.lesson(trial, _part(self.dataset) if trial.brief else self.dataset)
-            run.folder.mkdir(exist_ok=True)
-            lesson.give(run, started)
-            with replacing(run.keras_file) as draft:
-                lesson.model.save(draft)
-            trial.scores = lesson.task.validate() | {"images": len(lesson.data.validation or ())}
+            try:
+                trial.scores = self._train(trial)
+            except DivergedError:
+                if not trial.brief:
+                    raise
+                trial.scores = DIVERGED
             self._save()
             log.info(f"{trial.name}: validation accuracy {trial['val_accuracy']:.1%}")
         return trial
@@ -113,6 +114,18 @@ class Ledger:
 
     def discard(self) -> None:
         shutil.rmtree(self.folder)
+
+    def _train(self, trial: Trial) -> dict[str, float]:
+        run, started = self.run_of(trial), None if trial.brief else monotonic()
+        self.started -= State.load(run.checkpoint).seconds if run.checkpoint.exists() else 0
+        lesson = self.lesson(trial, _part(self.dataset) if trial.brief else self.dataset)
+        run.folder.mkdir(exist_ok=True)
+        lesson.give(run, started)
+        if not trial.brief:  # a later trial may start from it, or learn from it
+            with replacing(run.keras_file) as draft:
+                lesson.model.save(draft)
+        scores = lesson.task.validate() | {"images": len(lesson.data.validation or ())}
+        return scores if math.isfinite(scores["val_loss"]) else DIVERGED
 
     def _save(self) -> None:
         rows = [vars(t) | {"candidate": astuple(t.candidate)} for t in self.trials.values()]

@@ -21,6 +21,10 @@ SHOWN = {
 }
 
 
+class DivergedError(InputError):
+    """The loss or the weights are no longer finite."""
+
+
 class Divergence(keras.callbacks.Callback):
     """Ends the run at the first loss that is not finite."""
 
@@ -34,7 +38,7 @@ class Divergence(keras.callbacks.Callback):
 
 def require_finite(values: Iterable[Any], epoch: int) -> None:
     if not all(np.isfinite(value).all() for value in values):
-        raise InputError(
+        raise DivergedError(
             f"the loss diverged in epoch {epoch + 1}. Start again in a new folder, "
             "with a lower `learning_rate`"
         )

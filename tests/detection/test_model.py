@@ -77,6 +77,19 @@ def test_fusing_and_saving_keep_its_answers(tmp_path):
     assert python("-c", script).returncode == 0
 
 
+def test_it_starts_from_a_classifier_or_from_another_mask_rcnn(tmp_path):
+    classifier, other = keras_mixers.build("cfnet_a", **BACKBONE), tiny()
+    for name, source in {"classifier": classifier, "other": other}.items():
+        scramble(source)
+        source.save(tmp_path / f"{name}.keras")
+    stem = tiny(weights=tmp_path / "classifier.keras").first_stage.get_layer("stem")
+    assert all(map(np.array_equal, stem.get_weights(), classifier.get_layer("stem").get_weights()))
+    renamed = tiny(weights=tmp_path / "other.keras", labels=["new", "classes"])
+    pairs = zip(renamed.networks, other.networks, strict=True)
+    same = [all(map(np.array_equal, a.get_weights(), b.get_weights())) for a, b in pairs]
+    assert same == [True, False, False]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"heads": "heavy"}, "light or standard"), ({"proposal": 5}, "Its fields are: .* proposals")],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 
 import numpy as np
@@ -15,6 +16,8 @@ from keras_mixers.data.sources import open_data
 from keras_mixers.detection.finding import KerasFinder
 from keras_mixers.detection.gate import Gate
 from keras_mixers.models import load_model
+from keras_mixers.training.state import State
+from tests.detection.helpers import SHORT_RUN
 from tests.export.test_arm import ARM_PYTHON
 from tests.helpers import python
 from tflite_export import InputError
@@ -93,6 +96,24 @@ def test_the_gate_refuses_a_file_that_shifts_its_boxes(detection_run, coco):
     gate = Gate(good, list(images), images)
     assert not gate.check(good).problems
     assert len(gate.check(Shifted(detection_run.tflite_file)).problems) == 3
+
+
+def test_a_resumed_run_ends_with_the_same_weights(coco, tmp_path, monkeypatch):
+    save = State.save
+
+    def save_and_copy_the_first(state, path):
+        save(state, path)
+        if len(state.history) == 1:
+            shutil.copytree(path.parent, tmp_path / "resumed")
+
+    monkeypatch.setattr(State, "save", save_and_copy_the_first)
+    whole, resumed = (
+        keras_mixers.train(
+            coco, out=tmp_path / name, epochs=2, export=False, **SHORT_RUN
+        ).keras_file
+        for name in ("whole", "resumed")
+    )
+    assert all(map(np.array_equal, *(load_model(file).get_weights() for file in (whole, resumed))))
 
 
 def test_the_two_tasks_are_not_mixed_up(detection_run, coco, photos, tmp_path):

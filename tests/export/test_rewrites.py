@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 from tests.helpers import array, pictures
-from tflite_export import int8
+from tflite_export import convert, int8
 from tflite_export.graph import Graph, Op
 from tflite_export.layout import fill_tiles
 from tflite_export.profile import profile
@@ -54,6 +54,16 @@ def test_filling_tiles_changes_no_output(quantised):
     assert kernels[:3] == [[4, 1, 12], [3, 4, 8], [2, 1, 8]]
     assert np.array_equal(network.run_all(IMAGES), Network(quantised).run_all(IMAGES))
     assert network.delegation() == (1, [])
+
+
+def test_a_kernel_too_large_for_the_quantiser_is_split(tmp_path):
+    wide = [layers.Reshape((1, 1, -1)), layers.Conv2D(2800, 1, bias_initializer="he_normal")]
+    model = keras.Sequential([keras.Input((32, 32, 3)), *wide, layers.Flatten()])
+    images = pictures(4, 32)[0]
+    report = convert(model, tmp_path / "m.tflite", calibration=images, verify=False)
+    expected = model.predict_on_batch(images)
+    errors = Network(tmp_path / "m.tflite").run_all(images) - expected
+    assert np.abs(errors).max() < 0.02 * np.ptp(expected) and report["bytes"] < 9e6
 
 
 def test_the_profile_has_every_operation(quantised, tmp_path):

@@ -2,11 +2,13 @@ import json
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import keras_mixers
+from keras_mixers.data.sources import open_data
 from keras_mixers.models import stages
 from keras_mixers.models.registry import with_fields
 from keras_mixers.reporting.plots import pareto_front
@@ -18,7 +20,7 @@ from keras_mixers.search.shortlist import HEADROOM, shortlist
 from keras_mixers.search.space import Candidate
 from keras_mixers.training.run import Run
 from tests.export.test_arm import ARM_PYTHON
-from tests.helpers import python, write_photos
+from tests.helpers import SHORT_RUN, python, write_photos
 from tflite_export import InputError
 from tflite_export.runner import Network, latencies
 
@@ -123,6 +125,14 @@ def test_only_a_better_teacher_teaches_and_the_time_is_used_up(
     assert [trial.stage for trial in trials] == stages
     assert last.settings["minutes"] == 20 - 2 * (len(stages) - 1)
     assert ("teacher" in last.settings) == ("distilled" in stages)
+
+
+def test_a_brief_trial_that_diverges_comes_last_and_stops_nothing(photos, tmp_path):
+    split = open_data(photos).splits["train"]
+    dataset = replace(open_data(photos), splits={"train": split, "validation": split})
+    settings = SHORT_RUN | {"learning_rate": 1e30, "minutes": 0.05}
+    trial = Trial("first round", Candidate("cfnet_tiny", 16), settings, brief=True)
+    assert Ledger(Run(tmp_path), dataset, 0).complete(trial)["val_accuracy"] == 0
 
 
 def test_near_ties_go_to_the_lower_loss():

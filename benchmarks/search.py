@@ -1,0 +1,57 @@
+"""A search with half of MobileNetV4-Conv-S's latency, beside that model whole and merely shrunk.
+
+python benchmarks/search.py DATA --out FOLDER [--minutes M] [--no-pretrained]
+
+The last column times every file again, side by side, on one thread.
+"""
+
+import argparse
+from pathlib import Path
+
+from _timing import COMMAND, run
+
+from keras_mixers.cli import as_command
+from keras_mixers.reporting.text import percent, table
+from keras_mixers.runtime import load_keras
+from keras_mixers.training.run import Run
+from tflite_export.runner import Network, latencies
+
+load_keras()
+
+from keras_mixers.search.space import Candidate
+from keras_mixers.search.stopwatch import Stopwatch
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--minutes", default=20)
+    parser.add_argument("--baseline-minutes", default=2)
+    parser.add_argument("--pretrained", action=argparse.BooleanOptionalAction, default=True)
+    options = parser.parse_args()
+    start = [] if options.pretrained else ["--no-pretrained"]
+
+    def job(name, command, *more):
+        run(*COMMAND, command, options.data, "--out", options.out / name, *start, *more)
+        return Run(options.out / name)
+
+    with as_command():
+        baseline = "--model", "mobilenetv4_conv_small", "--minutes", options.baseline_minutes
+        runs = [job(f"at {size}", "train", *baseline, "--size", size) for size in (224, 128)]
+        stopwatch = Stopwatch(len(runs[0].report["labels"]), None)
+        stopwatch.measure([whole := Candidate("mobilenetv4", 224)])
+        budget = f"{stopwatch[whole] / 2:.3f}"
+        runs.append(job("search", "search", "--latency-ms", budget, "--minutes", options.minutes))
+        times = latencies([Network(each.tflite_file, 1) for each in runs], 5)
+        rows = [
+            [
+                r.folder.name,
+                r.report["model"],
+                r.report["size"],
+                percent(r.report["accuracy"]),
+                f"{ms:.3f}",
+            ]
+            for r, ms in zip(runs, times, strict=True)
+        ]
+        print(table(["run", "model", "pixels", "int8 accuracy", "ms"], rows))
+        print(f"\nThe budget was {budget} ms.", *runs[-1].report["search"]["reasons"], sep="\n")
