@@ -18,7 +18,7 @@ from tflite_export.runner import Network, latencies
 
 load_keras()
 
-from keras_mixers.search.space import Candidate
+from keras_mixers.search.space import at_each_size
 from keras_mixers.search.stopwatch import Stopwatch
 
 if __name__ == "__main__":
@@ -39,8 +39,9 @@ if __name__ == "__main__":
         baseline = "--model", "mobilenetv4_conv_small", "--minutes", options.baseline_minutes
         runs = [job(f"at {size}", "train", *baseline, "--size", size) for size in (224, 128)]
         stopwatch = Stopwatch(len(runs[0].report["labels"]), None)
-        stopwatch.measure([whole := Candidate("mobilenetv4", 224)])
-        budget = f"{stopwatch[whole] / 2:.3f}"
+        # Side by side with its smaller sizes, so that the machine's drift does not pick one.
+        stopwatch.measure(sizes := at_each_size("mobilenetv4", 224)[-6:])
+        budget = f"{stopwatch[sizes[-1]] / 2:.3f}"
         runs.append(job("search", "search", "--latency-ms", budget, "--minutes", options.minutes))
         times = latencies([Network(each.tflite_file, 1) for each in runs], 5)
         rows = [

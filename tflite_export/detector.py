@@ -170,6 +170,16 @@ def suppress(boxes: np.ndarray, threshold: float) -> np.ndarray:
     return kept
 
 
+def roi_align(features: np.ndarray, boxes: np.ndarray, rules: Rules, size: int) -> np.ndarray:
+    """A row for each bin of each box. They are made a few at a time, which stay in the cache."""
+    cells, weights = taps(boxes, rules.canvas, size, rules.samples)
+    cells, step = cells.astype(np.intp), 1 + 2**17 // (cells.shape[1] * features.shape[1])
+    blocks = (slice(start, start + step) for start in range(0, len(cells), step))
+    return np.concatenate(
+        [weights[b, None] @ np.float32(features.take(cells[b], 0)) for b in blocks]
+    )
+
+
 def scaled(image: Image.Image, rules: Rules) -> np.ndarray:
     size = rules.fit(image.height, image.width)[::-1]
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
@@ -273,8 +283,10 @@ class Detector(Finder, runner.Network):
         rows, labels = np.divmod(order, len(self.labels))
         boxes = decode(head["deltas"].reshape(-1, 4)[order], proposals[rows], HEAD_UNITS)
         boxes = clip(boxes, self.rules.canvas)
-        apart = boxes + labels[:, None] * max(self.rules.canvas)  # so that classes never overlap
-        kept = np.flatnonzero(suppress(apart, DETECTION_IOU))[: self.rules.detections]
+        spared = np.zeros(len(boxes), bool)
+        for label in set(labels.tolist()):
+            spared[labels == label] = suppress(boxes[labels == label], DETECTION_IOU)
+        kept = np.flatnonzero(spared)[: self.rules.detections]
         logits = self._head("mask_head", features, boxes[kept])["masks"]
         masks = 0.5 + 0.5 * np.tanh(logits[np.arange(len(kept)), ..., labels[kept]] / 2)
         return boxes[kept], labels[kept], chances.flat[order[kept]], masks
@@ -296,8 +308,7 @@ class Detector(Finder, runner.Network):
         padded = np.pad(boxes, ((0, -len(boxes) % count), (0, 0)))
         outputs = {n: [np.zeros((0, *d["shape"][1:]), d["dtype"])] for n, d in about.items()}
         for chunk in padded.reshape(-1, count, 4):
-            cells, weights = taps(chunk, self.rules.canvas, int(size), self.rules.samples)
-            pooled = weights[:, None] @ features.take(cells.astype(np.intp), 0).astype(np.float32)
+            pooled = roi_align(features, chunk, self.rules, int(size))
             pooled = runner.dequantized(pooled, self.stages["first_stage"][1]["features"])
             for output, values in stage(
                 x=runner.quantized(pooled.reshape(shape), about["x"])

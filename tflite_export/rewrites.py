@@ -16,6 +16,7 @@ def rewritten(flatbuffer: bytes) -> Graph:
     pool_first(graph)
     widen_operands(graph)
     split_large_kernels(graph)
+    slice_instead_of_splitting(graph)
     return graph
 
 
@@ -57,6 +58,21 @@ def split_large_kernels(graph: Graph) -> None:
         graph.add_operator(conv, Op.CONCATENATION, parts, result, schema.ConcatenationOptionsT(3))
         graph.operators.remove(conv)
         graph.set_constant(conv, 1, np.zeros(1))  # nothing reads it now, but it stays in the file
+
+
+def slice_instead_of_splitting(graph: Graph) -> None:
+    """Where nothing reads one of a split's parts, XNNPACK leaves it out, and fails in int8."""
+    for split in graph.of_kind(Op.SPLIT):
+        axis, source = split.inputs
+        used = [part for part in split.outputs if graph.readers(part) or part in graph.outputs]
+        if len(used) == len(split.outputs):
+            continue
+        for part in used:
+            size, along = np.array(graph.shape(part)), graph.values(axis).item()
+            begin = size * np.eye(len(size))[along] * list(split.outputs).index(part)
+            inputs = [source, *(graph.add_constant(axis, values) for values in (begin, size))]
+            graph.add_operator(split, Op.SLICE, inputs, part, schema.SliceOptionsT())
+        graph.operators.remove(split)
 
 
 def pool_first(graph: Graph) -> None:

@@ -7,6 +7,7 @@ from keras_mixers.search.stopwatch import Stopwatch
 from tflite_export.errors import InputError
 
 HEADROOM = 0.96  # of the budget: timing a file again moves it by a few percent
+FIRST_SIZE = 128  # not below 96, where CFNet takes a finer stem and is slower again
 Ladders = Mapping[str, Sequence[Candidate]]  # each design's candidates, the smallest first
 
 
@@ -53,7 +54,7 @@ def _climb(
     over = next((c for c in timed if c.size > floor), None)
     between = [c for c in ladder if floor < c.size < (over.size if over else 10**4)]
     if not (between and timed):
-        return best, between[len(between) // 2] if between else None
+        return best, min(between, key=lambda c: abs(c.size - FIRST_SIZE), default=None)
     # Time goes roughly with the area. That only picks what to time next.
     nearest = min(filter(None, (best, over)), key=lambda c: abs(stopwatch[c] / limit - 1))
     guess = nearest.size * (limit / stopwatch[nearest]) ** 0.55

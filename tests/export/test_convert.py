@@ -60,6 +60,14 @@ def test_a_users_model_with_its_own_layer_a_softmax_and_a_dead_channel(tmp_path)
     np.testing.assert_allclose(scores_of(tmp_path / "m.tflite"), array(model(IMAGES)), atol=0.05)
 
 
+def test_a_split_with_an_unused_part(tmp_path):
+    pixels = keras.Input((32, 32, 3))
+    part = keras.ops.split(keras.layers.Conv2D(9, 1)(pixels), 3, -1)[1]
+    model = keras.Model(pixels, keras.layers.GlobalAveragePooling2D()(part))
+    report = convert(model, tmp_path / "m.tflite", calibration=IMAGES)
+    assert (report["outside_xnnpack"], report["repairs"]) == ([], [])
+
+
 def test_a_gate_whose_input_has_exploded_still_loads(tmp_path):
     pixels = keras.Input((32, 32, 3))
     gate = keras.layers.Conv2D(4, 3)(keras.layers.Rescaling(1e6)(pixels))
