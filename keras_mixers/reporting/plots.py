@@ -43,14 +43,8 @@ def accuracy_against_latency(search: dict[str, Any]) -> bytes:
         axes.scatter(*zip(*own, strict=True), color=colour, label=stage, zorder=3)
     axes.scatter(*points[search["chosen"]], 200, "none", edgecolors="k", label="chosen", zorder=4)
     axes.axvline(search["budget_ms"], color=RED, linestyle="--", label="budget")
-    for trial in (trial for trial in trials if trial["stage"] == trials[0]["stage"]):
-        place: dict[str, Any] = {
-            "textcoords": "offset points",
-            "ha": "right",
-            "va": "center",
-            "fontsize": 8,
-        }
-        axes.annotate(trial["candidate"], points[trial["name"]], (-6, 0), **place)
+    for number, trial in enumerate((t for t in trials if t["stage"] == trials[0]["stage"]), 1):
+        axes.annotate(str(number), points[trial["name"]], (5, -9), textcoords="offset points")
     axes.set(xlabel=f"int8 latency on {search['machine']}, ms", ylabel="validation accuracy")
     axes.xaxis.label.set_parse_math(False)
     axes.set_xlim(0, 1.3 * search["budget_ms"])

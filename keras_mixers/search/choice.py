@@ -53,7 +53,8 @@ def deliver_best(
         run.record(lesson.recipe, set(), fingerprint)
         publish(lesson.task, run, report)
         return
-    raise ExportError("no trained model passed the gate within the budget.\n" + "\n".join(refused))
+    kept = f"The last is in {run.keras_file}, and the others are in {ledger.folder}"
+    raise ExportError("\n".join(["no trained model passed within the budget.", *refused, kept]))
 
 
 def _by_preference(ledger: Ledger) -> list[Trial]:
@@ -100,7 +101,7 @@ def _reasons(ledger: Ledger, chosen: Trial) -> list[str]:
     for stage in ROUNDS:
         if trials := ledger.at(stage):
             best, *others = ranked(trials)
-            rival = f", ahead of {others[0].candidate} with {scored(others[0])}" if others else ""
+            rival = f"; next came {others[0].candidate} with {scored(others[0])}" if others else ""
             lines.append(f"{best.candidate} led the {stage} with {scored(best)}{rival}.")
     told = {
         ALONE: "Trained alone for longer, it reached {}.",

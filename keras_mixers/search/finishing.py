@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_mixers.search.ledger import Ledger, Trial, ranked
+from keras_mixers.search.ledger import Ledger, SettingsFor, Trial, ranked
 from keras_mixers.search.space import Candidate
 
 ALONE, TEACHER, DISTILLED, CONTINUED = "alone", "teacher", "distilled", "continued"
@@ -14,7 +14,7 @@ ALONE_SHARE, TEACHERS_SHARE = 0.12, 0.25
 DISTILLING = {"distill": "reviewkd", "distill_options": {"width": 128}, "learning_rate": 5e-4}
 
 
-def finish(winner: Candidate, ledger: Ledger, minutes: float, settings_for: Any) -> None:
+def finish(winner: Candidate, ledger: Ledger, minutes: float, settings_for: SettingsFor) -> None:
     def complete(stage: str, candidate: Candidate, share: float, **more: Any) -> Trial:
         time = {"minutes": share * max(minutes - ledger.minutes, minutes / 10)}
         settings = more | settings_for(candidate) | time

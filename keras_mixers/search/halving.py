@@ -6,7 +6,7 @@ from typing import Any
 
 import keras_tuner
 
-from keras_mixers.search.ledger import Ledger, Trial, ranked
+from keras_mixers.search.ledger import Ledger, SettingsFor, Trial, ranked
 from keras_mixers.search.space import Candidate
 from keras_mixers.search.tuner import CallingTuner
 
@@ -23,7 +23,7 @@ def entrants(minutes: float) -> int:
 
 
 def halve(
-    candidates: Sequence[Candidate], ledger: Ledger, minutes: float, settings_for: Any
+    candidates: Sequence[Candidate], ledger: Ledger, minutes: float, settings_for: SettingsFor
 ) -> list[Trial]:
     """The last round's trials, the best first. `settings_for` gives a candidate's."""
     oracle = Halving(candidates, ledger, minutes)
@@ -31,9 +31,8 @@ def halve(
     def run(hp: keras_tuner.HyperParameters) -> float:
         candidate, index = candidates[hp["candidate"]], hp["round"]
         settings = settings_for(candidate) | {"minutes": TRAINING[index] * minutes}
-        return ledger.complete(Trial(ROUNDS[index], candidate, settings, brief=True))[
-            "val_accuracy"
-        ]
+        trial = ledger.complete(Trial(ROUNDS[index], candidate, settings, brief=True))
+        return trial["val_accuracy"]
 
     with tempfile.TemporaryDirectory() as scratch:  # the ledger is the record that lasts
         CallingTuner(oracle, scratch, run).run_all()
@@ -56,7 +55,7 @@ class Halving(keras_tuner.Oracle):
             waiting = [candidate for candidate in entered if candidate not in done]
             has_time = self.ledger.minutes < CLOSING[index] * self.minutes
             # A round that has begun needs two trials to say anything.
-            if waiting and (has_time or len(done) == 1 or not first) and not (second and not index):
+            if waiting and (has_time or len(done) == 1 or not first):
                 values = {"candidate": self.candidates.index(waiting[0]), "round": index}
                 return {"status": "RUNNING", "values": values}
         return {"status": "STOPPED", "values": None}

@@ -24,6 +24,8 @@ from tflite_export.files import replacing
 
 log = logging.getLogger(__name__)
 
+SettingsFor = Callable[[Candidate], dict[str, Any]]
+
 BRIEF_IMAGES = {"train": 5000, "validation": 2000}  # a brief trial would not get through more
 DIVERGED = {"val_accuracy": 0.0, "val_loss": 99.0, "images": 1}  # so that it comes last
 
@@ -52,11 +54,9 @@ class Ledger:
         self.folder, self.dataset = run.folder / "trials", dataset
         self.folder.mkdir(exist_ok=True)
         self.file = self.folder / "trials.json"
-        saved: dict[str, Any] = (
-            read_json(self.file)
-            if self.file.exists()
-            else {"seconds": 0, "entrants": [], "trials": []}
-        )
+        saved: dict[str, Any] = {"seconds": 0, "entrants": [], "trials": []}
+        if self.file.exists():
+            saved = read_json(self.file)
         self.started, self.trained_minutes = started - saved["seconds"], saved["seconds"] / 60
         self.entrants = [Candidate(*fields) for fields in saved["entrants"]]
         trials = (
