@@ -5,12 +5,15 @@ import os
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from _timing import COMMAND
 
 import numpy as np
 from PIL import Image
+
+from tflite_export import child
 
 # A small model, so that the handling of the images is what shows.
 MODEL = "--model=cfnet_a", "--variant=" + json.dumps({"width": 16, "depths": [1, 1, 1, 1]})
@@ -22,8 +25,9 @@ def ten_times(options):
     for write, classes, size, count in cases:
         with tempfile.TemporaryDirectory() as folder:
             data, run = Path(folder, "data"), Path(folder, "run")
-            names = (data / str(index % classes) / f"{index}.jpg" for index in range(count))
-            row = {"photos": count, "classes": classes, "pixels": write(names)}
+            names = [data / str(index % classes) / f"{index}.jpg" for index in range(count)]
+            # Apart, because a command's peak memory starts from that of the process that runs it.
+            row = {"photos": count, "classes": classes, "pixels": child.call(partial(write, names))}
             train = "train", data, "--out", run, *MODEL, f"--size={size}", "--epochs=1"
             for command in train, ("evaluate", run / "model.tflite", data):
                 row[f"{command[0]}, s"], row[f"{command[0]}, peak MB"] = _cost(command)
