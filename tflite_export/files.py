@@ -1,10 +1,12 @@
 """Writing files whole or not at all."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 PARTIAL = ".partial-"
 
@@ -21,3 +23,10 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.replace(path)
     except OSError as error:  # which names no file, or the temporary one
         raise OSError(f"{path} was not written: {error.strerror or error}") from error
+
+
+def copy_script(module: ModuleType, folder: Path) -> None:
+    """One of the board's files."""
+    source = Path(str(module.__file__))
+    with replacing(folder / source.name) as draft:
+        shutil.copyfile(source, draft)

@@ -23,11 +23,13 @@ from keras_mixers.search.finishing import finish
 from keras_mixers.search.halving import entrants, halve
 from keras_mixers.search.ledger import Ledger
 from keras_mixers.search.shortlist import Ladders, require_reachable, shortlist
-from keras_mixers.search.stand_ins import copy_runner, write_stand_ins
+from keras_mixers.search.stand_ins import write_stand_ins
 from keras_mixers.search.stopwatch import Stopwatch
 from keras_mixers.training import defaults
 from keras_mixers.training.run import Run, require_empty
+from tflite_export import runner
 from tflite_export.errors import InputError
+from tflite_export.files import copy_script
 from tflite_export.runner import Resize
 
 log = logging.getLogger(__name__)
@@ -110,7 +112,7 @@ def write_candidates(
     if not (folder / "runner.py").exists() or (folder / "recipe.json").exists():
         require_empty(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    copy_runner(folder)
+    copy_script(runner, folder)
     log.info("Exporting %d candidates, at a few seconds each", len(wanted))
     return write_stand_ins(wanted, len(dataset.classes), folder)
 

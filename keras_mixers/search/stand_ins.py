@@ -1,7 +1,6 @@
 """Candidates as int8 files with random weights and their final graphs."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -40,11 +39,6 @@ def write_stand_ins(wanted: Sequence[Candidate], classes: int, folder: Path) -> 
         for wait in [children.enter_context(child.started(s, environment, True)) for s in shares]:
             wait()
     return paths
-
-
-def copy_runner(folder: Path) -> None:
-    with replacing(folder / "runner.py") as draft:
-        shutil.copyfile(runner.__file__, draft)
 
 
 def _write_all(jobs: list[tuple[Candidate, Path]], classes: int) -> None:

@@ -1,9 +1,7 @@
 """The steps of a run, in order: build, read, fit, export, report."""
 
 import logging
-import shutil
 from contextlib import AbstractContextManager, ExitStack
-from pathlib import Path
 from typing import Any
 
 from keras_mixers.data.dataset import Dataset
@@ -15,7 +13,7 @@ from keras_mixers.training.run import Run, write_json
 from keras_mixers.training.state import State
 from keras_mixers.training.task import Task
 from tflite_export.errors import ExportError
-from tflite_export.files import replacing
+from tflite_export.files import copy_script, replacing
 
 log = logging.getLogger(__name__)
 
@@ -70,7 +68,6 @@ def _export(task: Task, run: Run) -> dict[str, Any]:
             f"{error}\nThe trained model is in {run.keras_file}, and `keras-mixers export` can "
             "convert it with another --precision"
         ) from None
-    for script in (Path(str(module.__file__)) for module in task.scripts):
-        with replacing(run.folder / script.name) as draft:
-            shutil.copyfile(script, draft)
+    for script in task.scripts:
+        copy_script(script, run.folder)
     return report
