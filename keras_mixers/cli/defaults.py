@@ -17,12 +17,12 @@ CHOSEN = {
         "up to 640 for Mask R-CNN"
     ),
     "epochs": (
-        "8 from ImageNet's weights, 12 from ours, else 30; more for few photos. "
+        "4 from ImageNet's weights, 12 from ours, else 30; more for few photos. "
         "2,000 steps for Mask R-CNN"
     ),
     "learning_rate": (
-        "0.0001 from ImageNet's weights and 0.001 from ours; from scratch 0.0005, or 0.001 up to "
-        "64 px; 0.002 for Mask R-CNN"
+        "0.00025 from ImageNet's weights and 0.001 from ours; from scratch 0.0005, or 0.001 up "
+        "to 64 px; 0.002 for Mask R-CNN"
     ),
     "backbone_rate": "0.1 if pretrained, else 1",
     "frozen_stages": "2 with published weights or a pretrained Mask R-CNN, else 0",
@@ -34,7 +34,10 @@ CHOSEN = {
     "batch_size": "32, or 8 for Mask R-CNN",
     "min_area": "0.35, or 0.6 up to 64 px or from published weights; 0.5 for Mask R-CNN",
     "jitter": "0.1 0.1 0.1 0 from published weights, else 0.2 0.2 0.1 0",
-    "dim": "0.1 from 1,000 photos above 64 px, unless --jitter or --levels keeps brightness",
+    "dim": (
+        "0.1, or 0.2 from ImageNet's weights, from 1,000 photos above 64 px, "
+        "unless --jitter or --levels keeps brightness"
+    ),
     "early_size": f"about 0.7 of --size {GROWS}",
     "early_epochs": f"0.6 of --epochs {GROWS}",
     "mosaic": "0.75 for small objects if pretrained, else 0",

@@ -97,8 +97,8 @@ def jitter(image: np.ndarray, limits: tuple[float, ...], random: Generator) -> n
 
 
 def dim(image: np.ndarray, random: Generator) -> np.ndarray:
-    """Lowers brightness and contrast at random, as dusk or haze does."""
-    return recolour(image, *DIMMEST ** random.random(2))
+    """Lowers brightness and contrast at random, as dusk or haze does, and seldom only a little."""
+    return recolour(image, *DIMMEST ** np.sqrt(random.random(2)))
 
 
 def mixup(images: np.ndarray, share: float) -> float:

@@ -82,7 +82,7 @@ def test_some_of_many_views_are_dim_unless_brightness_is_kept(photos, options, i
 @pytest.mark.parametrize(
     ("photos", "options", "early"),
     [
-        (1300, {}, (160, 5)),
+        (1300, {}, (160, 2)),
         (1300, {"epochs": "20"}, (160, 12)),  # as the command line gives it
         (1300, {"minutes": 2}, (None, 0)),
         (1300, {"size": 128}, (None, 0)),
@@ -94,6 +94,15 @@ def test_only_a_long_run_on_large_photos_starts_small(photos, options, early):
     images = Split([np.zeros((224, 224, 3), np.uint8)] * photos, np.arange(photos) % 2)
     settings = for_classification(options | {"pretrained": True}, images)
     assert (settings.get("early_size"), settings.get("early_epochs", 0)) == early
+
+
+@pytest.mark.parametrize(
+    ("photos", "options", "epochs"),  # of 25, 30, 100 and 25 steps
+    [(54, {}, 2), (320, {}, 5), (3200, {}, 4), (54, {"pretrained": False}, 30)],
+)
+def test_fine_tuning_is_short_but_a_small_set_is_repeated(photos, options, epochs):
+    images = Split([np.zeros((128, 128, 3), np.uint8)] * photos, np.arange(photos) % 2)
+    assert for_classification({"pretrained": True} | options, images)["epochs"] == epochs
 
 
 def test_frozen_depthwise_kernels_alone_are_left_out_of_training():

@@ -9,14 +9,14 @@ import statistics
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
 
 from tflite_export.board.runtimes import find_runtime, new_interpreter
-from tflite_export.board.threads import cores, in_order
+from tflite_export.board.threads import cores, shared_out
 from tflite_export.errors import InputError
 
 FORMAT_VERSION = 2
@@ -62,18 +62,10 @@ class Network:
             ...     print(label, score)
         """
         options = {} if min_score is None else {"min_score": min_score}
-        idle: SimpleQueue[Any] = SimpleQueue()
-        for _ in range(self.most_threads):
-            idle.put(type(self)(self.path, 1))
-
-        def answer(frame: Any) -> Any:
-            model = idle.get()
-            try:
-                return model.predict(frame, **options)
-            finally:
-                idle.put(model)
-
-        return in_order(answer, frames, self.most_threads, is_live=True)
+        models = [type(self)(self.path, 1) for _ in range(self.most_threads)]
+        return shared_out(
+            lambda model, frame: model.predict(frame, **options), models, frames, True
+        )
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
         """Returns the first output for one image of uint8 pixels, already at the network's size."""
@@ -86,7 +78,13 @@ class Network:
         return [dequantized(self.interpreter.get_tensor(o["index"]), o) for o in self.outputs]
 
     def run_all(self, images: Iterable[np.ndarray]) -> np.ndarray:
-        return np.stack([self.run(pixels) for pixels in images])
+        """Returns `run`'s output for each image. It works on an image for each of its threads."""
+        return np.stack([*shared_out(Network.run, self.copies, images)])
+
+    @cached_property
+    def copies(self) -> list[Network]:
+        """The network on one thread, once for each of its threads."""
+        return [Network(self.content, 1) for _ in range(self.most_threads)]
 
     def rehearse(self, image: np.ndarray | None) -> Callable[[], object]:
         """Returns the call to time: a run on that image if it has the input's size, or on noise."""

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import statistics
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Worker = TypeVar("Worker")
 
 TRIAL_CALLS = 7
 
@@ -67,3 +69,24 @@ def in_order(
             yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+
+
+def shared_out(
+    work: Callable[[Worker, Item], Result],
+    workers: Sequence[Worker],
+    items: Iterable[Item],
+    is_live: bool = False,
+) -> Iterator[Result]:
+    """Works like `in_order`, and lends each call one of the workers, which no other then uses."""
+    idle: SimpleQueue[Worker] = SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def with_a_worker(item: Item) -> Result:
+        worker = idle.get()
+        try:
+            return work(worker, item)
+        finally:
+            idle.put(worker)
+
+    return in_order(with_a_worker, items, len(workers), is_live)

@@ -20,13 +20,14 @@ FROM_SCRATCH: dict[str, Any] = {"epochs": 30, "size": 32}
 FINE_TUNING: dict[str, Any] = {"epochs": 10, "size": 128, "learning_rate": 3e-4, "frozen_stages": 2}
 # The usual way to fine-tune: from a fitted last layer, with ImageNet's BatchNorm statistics. Fresh
 # statistics spoil that fit and round badly to int8, but only they can bear a high learning rate.
-GENTLY: dict[str, Any] = {"learning_rate": 1e-4, "epochs": 8}
+GENTLY: dict[str, Any] = {"learning_rate": 2.5e-4, "epochs": 4}
 GENTLY |= {"solve_last_layer": True, "frozen_norms": True, "frozen_depthwise": True}
 # Such a run starts close to where it ends. It soon knows a few photos, and needs no hard views.
-MOST_GENTLE_PASSES = 40
+FEWEST_GENTLE_STEPS, MOST_GENTLE_PASSES = 150, 40
 LIGHT_AUGMENTATION: dict[str, Any] = {"min_area": 0.6, "jitter": (0.1, 0.1, 0.1, 0.0)}
 # Dim views teach a model only if there are many. With few photos they spoil what it knew.
-DIM_VIEWS, FEWEST_TO_DIM = 0.1, 1000
+# A gentle run is short, so it needs a larger share of them.
+DIM_VIEWS, GENTLE_DIM_VIEWS, FEWEST_TO_DIM = 0.1, 0.2, 1000
 # A second size is compiled again, which only a long run on large images repays.
 EARLY_SHARE, EARLY_SCALE, SMALLEST_TO_GROW, FEWEST_TO_GROW = 0.6, 0.7, 192, 1000
 # Weights that we trained, in `pretrain` or an earlier run, have more to learn in every layer.
@@ -46,17 +47,12 @@ def for_classification(settings: dict[str, Any], train: Split) -> dict[str, Any]
         size = min(size, SHORT_SIZE)
     counts = np.unique(train.labels, return_counts=True)[1]
     chosen["balance"] = bool(counts.max() > MILD_IMBALANCE * counts.min())
-    steps, fewest = max(1, len(train) // asked.batch_size), FEWEST_STEPS
-    if chosen.get("frozen_norms"):
-        chosen |= {} if asked.teacher else LIGHT_AUGMENTATION
-        fewest = min(FEWEST_STEPS, MOST_GENTLE_PASSES * steps)
-    if not settings.get("epochs"):  # scoring and saving must not take longer than training
-        chosen["fewest_steps"] = EPOCH_STEPS
-        steps *= math.ceil(EPOCH_STEPS / steps)
-    chosen |= {"size": size, "epochs": max(chosen["epochs"], math.ceil(fewest / steps))}
+    chosen |= {"size": size} | _length(chosen, len(train) // asked.batch_size or 1, settings)
+    if chosen.get("frozen_norms") and not asked.teacher:
+        chosen |= LIGHT_AUGMENTATION
     # In deep images a level is a measurement, and a user who turns jitter off needs it kept too.
     if size > 64 and len(train) >= FEWEST_TO_DIM and not asked.levels and asked.jitter[0]:
-        chosen["dim"] = DIM_VIEWS
+        chosen["dim"] = GENTLE_DIM_VIEWS if chosen.get("frozen_norms") else DIM_VIEWS
     if chosen.get("frozen_norms") and size >= SMALLEST_TO_GROW and len(train) >= FEWEST_TO_GROW:
         epochs = 0 if "early_epochs" in settings else asked.epochs or chosen["epochs"]
         chosen |= _small_at_first(asked, epochs, size)
@@ -67,6 +63,19 @@ def for_classification(settings: dict[str, Any], train: Split) -> dict[str, Any]
     if asked.teacher:
         chosen["distill"] = "kd"
     return chosen | settings
+
+
+def _length(chosen: dict[str, Any], pass_steps: int, settings: dict[str, Any]) -> dict[str, Any]:
+    """Returns the number of epochs, given the steps that one pass over the images takes."""
+    # A small set is repeated in an epoch, or scoring and saving would take longer than training.
+    repeating = {} if settings.get("epochs") else {"fewest_steps": EPOCH_STEPS}
+    epoch_steps = pass_steps * math.ceil(repeating.get("fewest_steps", 1) / pass_steps)
+    if chosen.get("frozen_norms"):
+        fewest = min(FEWEST_GENTLE_STEPS, MOST_GENTLE_PASSES * pass_steps)
+        steps = max(chosen["epochs"] * pass_steps, fewest)
+    else:
+        steps = max(chosen["epochs"] * epoch_steps, FEWEST_STEPS)
+    return repeating | {"epochs": math.ceil(steps / epoch_steps)}
 
 
 def _small_at_first(asked: Recipe, epochs: int, size: int) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from keras_mixers.tasks.classification.scores import balanced_weights
 from keras_mixers.tasks.predictor import Predictor
 from keras_mixers.tasks.task import Task
 from keras_mixers.training.best_epoch import Judge, Weights, refresh_statistics
+from keras_mixers.training.centring import Directions, mean_directions
 from keras_mixers.training.optimizer import compile_for_training
 from keras_mixers.training.run import Run
 from keras_mixers.training.state import State
@@ -96,8 +97,16 @@ class Classification(Task):
         model = self.network(size)
         loss = keras.losses.CategoricalCrossentropy(True, self.recipe.label_smoothing)
         accuracy = keras.metrics.CategoricalAccuracy("accuracy")
-        compile_for_training(model, self.recipe, loss=loss, metrics=[accuracy])
+        compile_for_training(model, self.recipe, self.directions, loss=loss, metrics=[accuracy])
         return model
+
+    @cached_property
+    def directions(self) -> Directions:
+        """The directions that steps must keep off if BatchNorm is frozen, at the first weights."""
+        if not self.recipe.frozen_norms:
+            return []
+        images = next(self.plain_batches(partial(load_image, rule=self.data.rule)))
+        return mean_directions(self.model, images.astype(np.float32))
 
     def train(self, run: Run, started: float | None) -> State:
         if self.recipe.fits_teacher:
