@@ -17,7 +17,8 @@ from tests.helpers import COLOURS, TINY, lifelike, pictures, python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN = "README", "photos", "board", "export", "python", "distillation", "detection", "search"
+# The README's commands are among those of these pages.
+RUN = "photos", "board", "export", "python", "distillation", "detection", "search"
 
 
 def examples(page):

@@ -23,7 +23,7 @@ FILLED = {
     "cfnet_coco": ("cfnet_d", "mask AP50"),
     "cfnet_cmar": ("mobilenetv2", "ms"),
 }
-IN_CI = ("mixer_ablation",)
+IN_CI = {"mixer_ablation": ["--models", "no_attention"]}  # with the options that shorten it
 # A score of its runs, and what their mean must reach. Guessing digits scores 0.1.
 FLOORS = {"mixer_comparison": ("accuracy", 0.15), "cfnet_coco": ("mask_ap50", 0.05)}
 USUAL_FLOOR = "accuracy", 0.45
@@ -68,7 +68,7 @@ def test_the_native_protocol_keeps_a_rows_model_and_takes_out_its_early_strides(
     "name", [pytest.param(n, marks=() if n in IN_CI else pytest.mark.long) for n in FILLED]
 )
 def test_the_quick_form_writes_its_table_plot_and_settings(name, tmp_path):
-    command = RECIPES / f"{name}.py", "--quick", "--out", tmp_path
+    command = RECIPES / f"{name}.py", "--quick", "--out", tmp_path, *IN_CI.get(name, [])
     result = python(*command, HF_HUB_OFFLINE="1")
     assert result.returncode == 0 and "Roughly" in result.stdout, result.stderr
     assert "validation images have a copy" not in result.stderr

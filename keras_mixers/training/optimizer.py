@@ -6,6 +6,7 @@ import keras
 
 from keras_mixers.layers.backends.hardware import wants_xla
 from keras_mixers.recipe import Recipe
+from keras_mixers.training.adamw import AdamW
 from keras_mixers.training.centring import CentredAdamW, Directions
 from keras_mixers.training.muon import Muon
 
@@ -36,6 +37,8 @@ def _optimizer(model: keras.Model, recipe: Recipe, directions: Directions) -> ke
         hidden = [w for student in students for w in student.weights if "logits/" not in w.path]
         dtype = "bfloat16" if recipe.mixed_precision == "mixed_bfloat16" else "float32"
         return Muon(hidden, dtype, **settings)
+    if recipe.backbone_rate == 1 and not directions:
+        return AdamW(**settings)  # which on torch updates all the weights at once
     optimizer = CentredAdamW(**settings)
     places = {id(weight): place for place, weight in enumerate(model.trainable_variables)}
     slowed = model.backbone().trainable_weights if recipe.backbone_rate != 1 else []

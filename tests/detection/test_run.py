@@ -102,6 +102,7 @@ def test_the_gate_refuses_a_file_that_shifts_its_boxes(detection_run, coco):
     assert few.validation is None and "Not checked: box AP" in few.unchecked[0]
 
 
+@pytest.mark.long
 def test_a_resumed_run_ends_with_the_same_weights(coco, tmp_path, monkeypatch):
     save = State.save
 

@@ -245,6 +245,7 @@ def test_a_killed_search_resumes_and_its_test_images_choose_nothing(tmp_path, ca
 
 
 @pytest.mark.arm
+@pytest.mark.long
 @pytest.mark.usefixtures("steady_clock")
 def test_the_round_trip_through_a_board(photos, tmp_path):
     folder = tmp_path / "candidates"

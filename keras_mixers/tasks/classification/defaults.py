@@ -19,7 +19,7 @@ TEACHERS_SHARE = 1 / 3
 FROM_SCRATCH: dict[str, Any] = {"epochs": 30, "size": 32}
 FINE_TUNING: dict[str, Any] = {"epochs": 10, "size": 128, "learning_rate": 3e-4, "frozen_stages": 2}
 # The usual way to fine-tune: from a fitted last layer, with ImageNet's BatchNorm statistics. Fresh
-# statistics spoil that fit and round badly to int8, but only they can bear a high learning rate.
+# statistics spoil that fit and round badly to int8. The rate relies on training/centring.py.
 GENTLY: dict[str, Any] = {"learning_rate": 2.5e-4, "epochs": 4}
 GENTLY |= {"solve_last_layer": True, "frozen_norms": True, "frozen_depthwise": True}
 # Such a run starts close to where it ends. It soon knows a few photos, and needs no hard views.
