@@ -40,8 +40,9 @@ def test_a_kernel_learns_but_its_answer_to_the_mean_input_stays(make):
 
 
 def test_only_learning_kernels_that_mix_channels_have_a_direction():
-    layers = ConvNorm(4, trainable=False), ConvNorm(None, 3, norm=False), ConvNorm(5, 3)
+    layers = ConvNorm(4), ConvNorm(None, 3, norm=False), ConvNorm(5, 3)
     model = network(*layers)
+    layers[0].trainable = False
     for each in model, behind_resizing(model, 6):
         shapes = [d if d is None else d.shape for d in mean_directions(each, IMAGES)]
         assert shapes == [None, (3 * 3 * 4, 1), None, None]
