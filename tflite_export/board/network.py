@@ -62,7 +62,7 @@ class Network:
             ...     print(label, score)
         """
         options = {} if min_score is None else {"min_score": min_score}
-        models = [type(self)(self.path, 1) for _ in range(self.most_threads)]
+        models: list[Any] = [type(self)(self.path, 1) for _ in range(self.most_threads)]
         return shared_out(
             lambda model, frame: model.predict(frame, **options), models, frames, True
         )
