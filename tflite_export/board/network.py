@@ -62,10 +62,12 @@ class Network:
             ...     print(label, score)
         """
         options = {} if min_score is None else {"min_score": min_score}
-        models: list[Any] = [type(self)(self.path, 1) for _ in range(self.most_threads)]
-        return shared_out(
-            lambda model, frame: model.predict(frame, **options), models, frames, True
-        )
+        models = [type(self)(self.path, 1) for _ in range(self.most_threads)]
+
+        def answer(model: Any, frame: Any) -> Any:
+            return model.predict(frame, **options)
+
+        return shared_out(answer, models, frames, is_live=True)
 
     def run(self, pixels: np.ndarray) -> np.ndarray:
         """Returns the first output for one image of uint8 pixels, already at the network's size."""
