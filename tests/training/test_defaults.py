@@ -98,7 +98,7 @@ def test_only_a_long_run_on_large_photos_starts_small(photos, options, early):
 
 @pytest.mark.parametrize(
     ("photos", "options", "epochs"),  # of 25, 30, 100 and 25 steps
-    [(54, {}, 2), (320, {}, 5), (3200, {}, 4), (54, {"pretrained": False}, 30)],
+    [(54, {}, 2), (320, {}, 10), (3200, {}, 4), (54, {"pretrained": False}, 30)],
 )
 def test_fine_tuning_is_short_but_a_small_set_is_repeated(photos, options, epochs):
     images = Split([np.zeros((128, 128, 3), np.uint8)] * photos, np.arange(photos) % 2)

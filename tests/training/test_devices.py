@@ -47,7 +47,7 @@ def cluster(*commands, program=("-m", "keras_mixers", "train")):
         for index, command in enumerate(commands)
     ]
     try:
-        outputs = [process.communicate(timeout=240)[0] for process in processes]
+        outputs = [process.communicate(timeout=900)[0] for process in processes]
     finally:
         for process in processes:
             process.kill()

@@ -10,34 +10,36 @@ from keras_mixers.models.registry import find_variant, with_fields
 from keras_mixers.recipe import Recipe, scaled_to
 from keras_mixers.tasks.task import photo_side, policy_for
 
+Settings = dict[str, Any]
+
 LARGEST_SIZE = 224
 # Unless it starts from ImageNet, a short run is short of steps. This size triples them.
 SHORT_MINUTES, SHORT_SIZE = 30, 128
 FEWEST_STEPS, EPOCH_STEPS = 300, 25
 TEACHERS_SHARE = 1 / 3
 
-FROM_SCRATCH: dict[str, Any] = {"epochs": 30, "size": 32}
-FINE_TUNING: dict[str, Any] = {"epochs": 10, "size": 128, "learning_rate": 3e-4, "frozen_stages": 2}
+FROM_SCRATCH: Settings = {"epochs": 30, "size": 32}
+FINE_TUNING: Settings = {"epochs": 10, "size": 128, "learning_rate": 3e-4, "frozen_stages": 2}
 # The usual way to fine-tune: from a fitted last layer, with ImageNet's BatchNorm statistics. Fresh
 # statistics spoil that fit and round badly to int8. The rate relies on training/centring.py.
-GENTLY: dict[str, Any] = {"learning_rate": 2.5e-4, "epochs": 4}
+GENTLY: Settings = {"learning_rate": 2.5e-4, "epochs": 4}
 GENTLY |= {"solve_last_layer": True, "frozen_norms": True, "frozen_depthwise": True}
 # Such a run starts close to where it ends. It soon knows a few photos, and needs no hard views.
-FEWEST_GENTLE_STEPS, MOST_GENTLE_PASSES = 150, 40
-LIGHT_AUGMENTATION: dict[str, Any] = {"min_area": 0.6, "jitter": (0.1, 0.1, 0.1, 0.0)}
+MOST_GENTLE_PASSES = 40
+LIGHT_AUGMENTATION: Settings = {"min_area": 0.6, "jitter": (0.1, 0.1, 0.1, 0.0)}
 # Dim views teach a model only if there are many. With few photos they spoil what it knew.
 # A gentle run is short, so it needs a larger share of them.
 DIM_VIEWS, GENTLE_DIM_VIEWS, FEWEST_TO_DIM = 0.1, 0.2, 1000
 # A second size is compiled again, which only a long run on large images repays.
 EARLY_SHARE, EARLY_SCALE, SMALLEST_TO_GROW, FEWEST_TO_GROW = 0.6, 0.7, 192, 1000
 # Weights that we trained, in `pretrain` or an earlier run, have more to learn in every layer.
-THOROUGHLY: dict[str, Any] = {"epochs": 12, "learning_rate": 1e-3, "solve_last_layer": True}
+THOROUGHLY: Settings = {"epochs": 12, "learning_rate": 1e-3, "solve_last_layer": True}
 # The included ones have seen more photos than a user has, so their first stages are best left.
-FROM_INCLUDED: dict[str, Any] = {"frozen_stages": 2} | LIGHT_AUGMENTATION
+FROM_INCLUDED: Settings = {"frozen_stages": 2} | LIGHT_AUGMENTATION
 MILD_IMBALANCE = 3  # up to this ratio between classes, their own proportions are worth learning
 
 
-def for_classification(settings: dict[str, Any], train: Split) -> dict[str, Any]:
+def for_classification(settings: Settings, train: Split) -> Settings:
     """Returns the settings, with values that suit the training images for those left open."""
     asked = Recipe.of(settings)
     chosen, from_scratch = _for_start(asked, settings), asked.from_scratch
@@ -47,15 +49,11 @@ def for_classification(settings: dict[str, Any], train: Split) -> dict[str, Any]
         size = min(size, SHORT_SIZE)
     counts = np.unique(train.labels, return_counts=True)[1]
     chosen["balance"] = bool(counts.max() > MILD_IMBALANCE * counts.min())
-    chosen |= {"size": size} | _length(chosen, len(train) // asked.batch_size or 1, settings)
-    if chosen.get("frozen_norms") and not asked.teacher:
-        chosen |= LIGHT_AUGMENTATION
     # In deep images a level is a measurement, and a user who turns jitter off needs it kept too.
-    if size > 64 and len(train) >= FEWEST_TO_DIM and not asked.levels and asked.jitter[0]:
-        chosen["dim"] = GENTLE_DIM_VIEWS if chosen.get("frozen_norms") else DIM_VIEWS
-    if chosen.get("frozen_norms") and size >= SMALLEST_TO_GROW and len(train) >= FEWEST_TO_GROW:
-        epochs = 0 if "early_epochs" in settings else asked.epochs or chosen["epochs"]
-        chosen |= _small_at_first(asked, epochs, size)
+    can_dim = size > 64 and len(train) >= FEWEST_TO_DIM and not asked.levels and asked.jitter[0]
+    chosen |= {"size": size} | ({"dim": DIM_VIEWS} if can_dim else {})
+    for_run = _gentle_run if chosen.get("frozen_norms") else _full_run
+    chosen |= for_run(chosen, asked, len(train), settings)
     if size <= 64:
         chosen["min_area"] = 0.6  # a smaller crop of so few pixels often misses the object
     elif from_scratch:
@@ -65,20 +63,42 @@ def for_classification(settings: dict[str, Any], train: Split) -> dict[str, Any]
     return chosen | settings
 
 
-def _length(chosen: dict[str, Any], pass_steps: int, settings: dict[str, Any]) -> dict[str, Any]:
-    """Returns the number of epochs, given the steps that one pass over the images takes."""
-    # A small set is repeated in an epoch, or scoring and saving would take longer than training.
-    repeating = {} if settings.get("epochs") else {"fewest_steps": EPOCH_STEPS}
-    epoch_steps = pass_steps * math.ceil(repeating.get("fewest_steps", 1) / pass_steps)
-    if chosen.get("frozen_norms"):
-        fewest = min(FEWEST_GENTLE_STEPS, MOST_GENTLE_PASSES * pass_steps)
-        steps = max(chosen["epochs"] * pass_steps, fewest)
-    else:
-        steps = max(chosen["epochs"] * epoch_steps, FEWEST_STEPS)
-    return repeating | {"epochs": math.ceil(steps / epoch_steps)}
+def _full_run(chosen: Settings, asked: Recipe, images: int, settings: Settings) -> Settings:
+    """Returns the length of a run in which BatchNorm learns."""
+    repeating, epoch_steps = _epoch(_steps(asked, images), settings)
+    return repeating | {"epochs": max(chosen["epochs"], math.ceil(FEWEST_STEPS / epoch_steps))}
 
 
-def _small_at_first(asked: Recipe, epochs: int, size: int) -> dict[str, Any]:
+def _gentle_run(chosen: Settings, asked: Recipe, images: int, settings: Settings) -> Settings:
+    """Returns the length and the views of a run behind frozen BatchNorms."""
+    pass_steps = _steps(asked, images)
+    own, epoch_steps = _epoch(pass_steps, settings)
+    steps = max(chosen["epochs"] * pass_steps, min(FEWEST_STEPS, MOST_GENTLE_PASSES * pass_steps))
+    own["epochs"] = math.ceil(steps / epoch_steps)
+    if not asked.teacher:
+        own |= LIGHT_AUGMENTATION
+    if "dim" in chosen:
+        own["dim"] = GENTLE_DIM_VIEWS
+    can_grow = chosen["size"] >= SMALLEST_TO_GROW and images >= FEWEST_TO_GROW
+    if can_grow and "early_epochs" not in settings:
+        own |= _small_at_first(asked, asked.epochs or own["epochs"], chosen["size"])
+    return own
+
+
+def _steps(asked: Recipe, images: int) -> int:
+    """Returns the steps that one pass over the images takes."""
+    return images // asked.batch_size or 1
+
+
+def _epoch(pass_steps: int, settings: Settings) -> tuple[Settings, int]:
+    """Returns the setting that repeats a small set in an epoch, and the steps of an epoch."""
+    if settings.get("epochs"):
+        return {}, pass_steps
+    # Otherwise scoring and saving would take longer than training.
+    return {"fewest_steps": EPOCH_STEPS}, pass_steps * math.ceil(EPOCH_STEPS / pass_steps)
+
+
+def _small_at_first(asked: Recipe, epochs: int, size: int) -> Settings:
     """Returns the settings for early epochs on smaller images, which take half the time."""
     early = round(EARLY_SHARE * epochs)
     if early < 2 or asked.minutes or asked.early_size or asked.teacher or asked.distill:
@@ -86,7 +106,7 @@ def _small_at_first(asked: Recipe, epochs: int, size: int) -> dict[str, Any]:
     return {"early_size": round(EARLY_SCALE * size / 32) * 32, "early_epochs": early}
 
 
-def _for_start(asked: Recipe, settings: dict[str, Any]) -> dict[str, Any]:
+def _for_start(asked: Recipe, settings: Settings) -> Settings:
     """Returns the defaults that suit the starting weights. Their `size` is the least to use."""
     if asked.from_scratch:
         return dict(FROM_SCRATCH)
