@@ -4,8 +4,8 @@ python benchmarks/search.py DATA --out FOLDER [--minutes M] [--no-pretrained]
 
 The whole model has its default run. The shrunken one is the control: it has the largest size that
 fits the budget, and trains for as long as the search. Those two run at once, each on half of the
-cores, so the search times its candidates on a busy machine. The last column times every file again,
-side by side, on one thread.
+cores, so the search times its candidates on a busy machine. The last two columns time every file
+again, side by side, on one thread.
 """
 
 import argparse
@@ -64,8 +64,9 @@ if __name__ == "__main__":
                 r.report["size"],
                 percent(r.report["accuracy"]),
                 f"{ms:.3f}",
+                percent(3 * ms / times[0]),
             ]
             for r, ms in zip(runs, times, strict=True)
         ]
-        print(table(["run", "model", "pixels", "int8 accuracy", "ms"], rows))
+        print(table(["run", "model", "pixels", "int8 accuracy", "ms", "of a third"], rows))
         print(f"\nThe budget was {budget} ms.", *runs[-1].report["search"]["reasons"], sep="\n")

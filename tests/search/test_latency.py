@@ -18,7 +18,7 @@ from keras_mixers.search import search, write_candidates
 from keras_mixers.search.latency import space, stopwatch
 from keras_mixers.search.latency import stages as plan
 from keras_mixers.search.latency.ledger import Ledger, Trial, ranked
-from keras_mixers.search.latency.shortlist import HEADROOM, shortlist
+from keras_mixers.search.latency.shortlist import HEADROOM, entrants, shortlist
 from keras_mixers.search.latency.space import Candidate
 from keras_mixers.search.latency.stages import finish, halve
 from keras_mixers.training.run import Run
@@ -97,6 +97,19 @@ def test_only_candidates_that_were_timed_within_the_budget_are_shortlisted(seed)
     for candidate in chosen:
         watch.measure(ladder := ladders[candidate.design])
         assert candidate == [c for c in ladder if watch[c] <= HEADROOM][-1]
+
+
+@pytest.mark.parametrize(
+    ("budget", "pretrained", "count"),
+    [(112, True, 2), (300, True, 5), (56, True, 5), (112, False, 8)],
+)
+def test_few_designs_enter_if_the_favourite_has_to_shrink(budget, pretrained, count):
+    class Watch(dict):
+        def measure(self, candidates):
+            self.update({c: c.size for c in candidates})
+
+    ladders = {name: space.at_each_size(name, (224, 224)) for name in space.DESIGNS}
+    assert len(entrants(ladders, budget, Watch(), 20, pretrained)) == count
 
 
 @pytest.mark.parametrize(("each", "trained"), [(0, [8, 3]), (1.6, [4, 2]), (30, [2, 0])])

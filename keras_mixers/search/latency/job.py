@@ -20,8 +20,8 @@ from keras_mixers.runtime import load_keras
 from keras_mixers.search.latency import space
 from keras_mixers.search.latency.choice import deliver_best
 from keras_mixers.search.latency.ledger import Ledger
-from keras_mixers.search.latency.shortlist import Ladders, require_reachable, shortlist
-from keras_mixers.search.latency.stages import entrants, finish, halve
+from keras_mixers.search.latency.shortlist import Ladders, entrants, require_reachable
+from keras_mixers.search.latency.stages import finish, halve
 from keras_mixers.search.latency.stopwatch import Stopwatch, write_stand_ins
 from keras_mixers.tasks import task_of
 from keras_mixers.tasks.classification.predictor import ClassPredictor
@@ -105,7 +105,7 @@ def search(
             return run
         ledger = Ledger(run, divided.without("test"), started)
         candidates = ledger.entered(
-            lambda: shortlist(ladders, budget, entrants(minutes, pretrained), stopwatch)
+            lambda: entrants(ladders, budget, stopwatch, minutes, pretrained)
         )
         stopwatch.measure(candidates)  # in case a search has moved to another machine
         for candidate in candidates:

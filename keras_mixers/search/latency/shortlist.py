@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from keras_mixers.search.latency.space import LIGHTEST, Candidate
+from keras_mixers.search.latency.space import FAVOURITE, LIGHTEST, Candidate
 from keras_mixers.search.latency.stopwatch import Stopwatch
 from tflite_export.errors import InputError
 
 HEADROOM = 0.96  # of the budget: timing a file again moves it by a few percent
 FIRST_SIZE = 128  # not below 96, where CFNet takes a finer stem and is slower again
+RATE, PRETRAINED_RATE, TIGHT_RATE = 0.4, 0.25, 0.1  # entrants for each minute of the search
+FAVOURITES_LEAST_SIZE = 64  # below this, a lighter design may well beat it
 Ladders = Mapping[str, Sequence[Candidate]]  # each design's candidates, the smallest first
 
 
@@ -18,15 +20,33 @@ def require_reachable(ladders: Ladders, budget: float, stopwatch: Stopwatch) -> 
             f"{stopwatch.file}: it times none of this search's candidates. "
             "Run `keras-mixers candidates` with the same data and options"
         )
-    lightest = [name for name in LIGHTEST if name in ladders] or ladders
-    stopwatch.measure([ladders[name][0] for name in lightest])
-    timed = [c for ladder in ladders.values() for c in ladder if c in stopwatch]
-    fastest = min(timed, key=stopwatch.__getitem__)
-    if stopwatch[fastest] > HEADROOM * budget:
-        raise InputError(
-            f"no candidate meets {budget:g} ms with {1 - HEADROOM:.0%} to spare. The fastest, "
-            f"{fastest}, takes {stopwatch[fastest]:.3g} ms on {stopwatch.times.machine}"
-        )
+    lightest = [name for name in LIGHTEST if name in ladders] or [*ladders]
+    for names in lightest[:1], lightest:  # the first nearly always settles it
+        stopwatch.measure([ladders[name][0] for name in names])
+        timed = [c for ladder in ladders.values() for c in ladder if c in stopwatch]
+        fastest = min(timed, key=stopwatch.__getitem__)
+        if stopwatch[fastest] <= HEADROOM * budget:
+            return
+    raise InputError(
+        f"no candidate meets {budget:g} ms with {1 - HEADROOM:.0%} to spare. The fastest, "
+        f"{fastest}, takes {stopwatch[fastest]:.3g} ms on {stopwatch.times.machine}"
+    )
+
+
+def entrants(
+    ladders: Ladders, budget: float, stopwatch: Stopwatch, minutes: float, pretrained: bool
+) -> list[Candidate]:
+    """Returns the candidates that a search of that length has time to export, time and try.
+
+    Fewer enter if they are pretrained, since the first few designs then win. Fewest enter if the
+    favourite has to shrink to fit the budget, since heavier designs have to shrink further.
+    """
+    rate = PRETRAINED_RATE if pretrained else RATE
+    if pretrained and (ladder := ladders.get(FAVOURITE)):
+        fitting = shortlist({FAVOURITE: ladder}, budget, 1, stopwatch)
+        if any(FAVOURITES_LEAST_SIZE <= c.size < ladder[-1].size for c in fitting):
+            rate = TIGHT_RATE
+    return shortlist(ladders, budget, max(2, round(rate * minutes)), stopwatch)
 
 
 def shortlist(ladders: Ladders, budget: float, count: int, stopwatch: Stopwatch) -> list[Candidate]:

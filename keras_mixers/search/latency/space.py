@@ -63,6 +63,7 @@ DESIGNS = {
     "mixer_tiny": _mixer(2, 16, 1, "none"),
     "mixer_full": _mixer(1, 64, 3, "nonlinear"),
 }
+FAVOURITE = "mobilenetv4"
 LIGHTEST = "cfnet_tiny", "mixer_tiny", "mobilenetv4_cut3"
 # The pretrained designs that also enter a search from scratch: the papers' and their baselines.
 WITHOUT_WEIGHTS = "mobilenetv4", "mobilenetv2", "cfnet_a"

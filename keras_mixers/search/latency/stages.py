@@ -27,14 +27,6 @@ TEACHERS_LEAST_SCALE = 1.2  # a teacher that sees hardly more than its student h
 DISTILLING = {"distill": "hint", "mixup": 0.4} | LIGHT_AUGMENTATION
 
 
-def entrants(minutes: float, pretrained: bool) -> int:
-    """Returns how many candidates a search of that length has time to export, time and try.
-
-    Fewer enter if they are pretrained, since the first few designs then win.
-    """
-    return max(2, round(minutes * (0.25 if pretrained else 0.4)))
-
-
 def halve(
     candidates: Sequence[Candidate], ledger: Ledger, minutes: float, settings_for: SettingsFor
 ) -> list[Trial]:
