@@ -27,6 +27,8 @@ from keras_mixers.search.latency.shortlist import shortlist
 from keras_mixers.search.latency.space import at_each_size
 from keras_mixers.search.latency.stopwatch import Stopwatch
 
+PACE_CHECKS = 30  # so that the budget is a third of an idle machine's time, even on a shared host
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
@@ -48,6 +50,8 @@ if __name__ == "__main__":
         stopwatch = Stopwatch(len(runs[0].report["labels"]), None)
         ladder = at_each_size("mobilenetv4", (224, 224))
         stopwatch.measure(ladder[-1:])
+        for _ in range(PACE_CHECKS):
+            stopwatch.check_pace()
         budget, minutes = round(stopwatch[ladder[-1]] / 3, 3), ("--minutes", options.minutes)
         (largest,) = shortlist({"mobilenetv4": ladder}, budget, 1, stopwatch)
         with ThreadPoolExecutor() as pool:

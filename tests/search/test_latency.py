@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -183,6 +184,26 @@ def test_an_impossible_budget_is_refused_and_its_timing_is_cached(photos, tmp_pa
             search(photos, tmp_path / "run", 1e-4, **SMALL)
         monkeypatch.setattr(stopwatch.child, "started", None)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_ratios_of_times_hold_while_the_machines_speed_comes_and_goes(seed, monkeypatch):
+    random, machine = np.random.default_rng(seed), SimpleNamespace(now=0.0)
+    changes = np.cumsum(random.exponential(0.2, 100))
+
+    def taking(seconds):
+        def run():
+            slowdown = 1 + np.searchsorted(changes, machine.now) % 2
+            machine.now += seconds * slowdown
+
+        return SimpleNamespace(rehearse=lambda _: run)
+
+    monkeypatch.setattr(
+        "tflite_export.board.network.time", SimpleNamespace(perf_counter=lambda: machine.now)
+    )
+    for _ in range(10):
+        first, *others = latencies([taking(0.002), taking(0.008), taking(0.003)])
+        assert np.divide(others, first) == pytest.approx([4, 1.5])
 
 
 def test_times_from_a_busy_machine_are_corrected_once_it_has_been_seen_idle(monkeypatch):

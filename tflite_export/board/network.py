@@ -122,7 +122,11 @@ class Network:
 def latencies(
     networks: Sequence[Network], seconds: float = 1.0, image: np.ndarray | None = None
 ) -> list[float]:
-    """Returns each network's median milliseconds. They take turns, to share any disturbance."""
+    """Returns each network's median milliseconds. They take turns, to share any disturbance.
+
+    Each time is compared with the first network's in the same turn. On a machine whose speed comes
+    and goes, separate medians could fall on either side of a change.
+    """
     runs = [network.rehearse(image) for network in networks]
     times: list[list[float]] = [[] for _ in networks]
     end = time.perf_counter() + seconds
@@ -133,7 +137,8 @@ def latencies(
                 start = time.perf_counter()
                 run()
                 record.append(time.perf_counter() - start)
-    return [1000 * statistics.median(record) for record in times]
+    ratios = np.median(np.divide(times, times[0]), 1)
+    return [1000 * statistics.median(times[0]) * float(ratio) for ratio in ratios]
 
 
 def probabilities(outputs: np.ndarray, are_logits: bool = True) -> np.ndarray:

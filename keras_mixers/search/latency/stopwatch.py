@@ -33,7 +33,7 @@ from tflite_export.sequence import versions
 from tflite_export.standard import write_classifier
 from tflite_export.tracing import trace
 
-SECONDS_EACH = 0.25
+SECONDS_EACH = 0.75
 MOST_WORKERS = 4
 YARDSTICK = Candidate("mobilenetv4_cut3", 128)
 

@@ -102,8 +102,8 @@ class Classification(Task):
 
     @cached_property
     def directions(self) -> Directions:
-        """The directions that steps must keep off if BatchNorm is frozen, at the first weights."""
-        if not self.recipe.frozen_norms:
+        """The directions that AdamW must keep off if BatchNorm is frozen, at the first weights."""
+        if not self.recipe.frozen_norms or self.recipe.optimizer == "muon":
             return []
         images = next(self.plain_batches(partial(load_image, rule=self.data.rule)))
         return mean_directions(self.model, images.astype(np.float32))
