@@ -82,7 +82,7 @@ def test_some_of_many_views_are_dim_unless_brightness_is_kept(photos, options, i
 @pytest.mark.parametrize(
     ("photos", "options", "early"),
     [
-        (1300, {}, (160, 2)),
+        (1300, {}, (160, 5)),
         (1300, {"epochs": "20"}, (160, 12)),  # as the command line gives it
         (1300, {"minutes": 2}, (None, 0)),
         (1300, {"size": 128}, (None, 0)),
