@@ -19,7 +19,7 @@ from keras_mixers.search import search, write_candidates
 from keras_mixers.search.latency import space, stopwatch
 from keras_mixers.search.latency import stages as plan
 from keras_mixers.search.latency.ledger import Ledger, Trial, ranked
-from keras_mixers.search.latency.shortlist import HEADROOM, entrants, shortlist
+from keras_mixers.search.latency.shortlist import HEADROOM, favourite, shortlist
 from keras_mixers.search.latency.space import Candidate
 from keras_mixers.search.latency.stages import finish, halve
 from keras_mixers.training.run import Run
@@ -100,17 +100,14 @@ def test_only_candidates_that_were_timed_within_the_budget_are_shortlisted(seed)
         assert candidate == [c for c in ladder if watch[c] <= HEADROOM][-1]
 
 
-@pytest.mark.parametrize(
-    ("budget", "pretrained", "count"),
-    [(112, True, 2), (300, True, 5), (56, True, 5), (112, False, 8)],
-)
-def test_few_designs_enter_if_the_favourite_has_to_shrink(budget, pretrained, count):
+@pytest.mark.parametrize(("budget", "sizes"), [(120, [112]), (300, []), (56, []), (10, [])])
+def test_the_favourite_enters_alone_if_it_has_to_shrink_but_not_far(budget, sizes):
     class Watch(dict):
         def measure(self, candidates):
             self.update({c: c.size for c in candidates})
 
     ladders = {name: space.at_each_size(name, (224, 224)) for name in space.DESIGNS}
-    assert len(entrants(ladders, budget, Watch(), 20, pretrained)) == count
+    assert favourite(ladders, budget, Watch()) == [Candidate("mobilenetv4", s) for s in sizes]
 
 
 @pytest.mark.parametrize(("each", "trained"), [(0, [8, 3]), (1.6, [4, 2]), (30, [2, 0])])
@@ -126,7 +123,7 @@ def test_only_the_best_get_a_second_round_while_there_is_time(each, trained, tmp
     ] and best.candidate.size == sizes[0]
 
 
-@pytest.mark.parametrize(("gap", "finalists"), [(0.01, 2), (0.05, 0)])
+@pytest.mark.parametrize(("gap", "finalists"), [(0.01, 3), (0.02, 2), (0.05, 0)])
 def test_frozen_features_settle_it_unless_they_are_close(gap, finalists, tmp_path):
     candidates = [Candidate("mobilenetv4", size) for size in (32, 40, 48, 56)]
     ledger = Scripted(tmp_path, lambda trial: gap * trial.candidate.size / 8)

@@ -20,8 +20,8 @@ from keras_mixers.runtime import load_keras
 from keras_mixers.search.latency import space
 from keras_mixers.search.latency.choice import deliver_best
 from keras_mixers.search.latency.ledger import Ledger
-from keras_mixers.search.latency.shortlist import Ladders, entrants, require_reachable
-from keras_mixers.search.latency.stages import finish, halve
+from keras_mixers.search.latency.shortlist import Ladders, favourite, require_reachable, shortlist
+from keras_mixers.search.latency.stages import entrants, finish, halve
 from keras_mixers.search.latency.stopwatch import Stopwatch, write_stand_ins
 from keras_mixers.tasks import task_of
 from keras_mixers.tasks.classification.predictor import ClassPredictor
@@ -93,6 +93,10 @@ def search(
         own = asked.model_dump(include={"crop", "balance", "near_copies"})
         return own | options | candidate.settings(pretrained)
 
+    def choose() -> list[space.Candidate]:
+        alone = favourite(ladders, budget, stopwatch) if pretrained and not designs else []
+        return alone or shortlist(ladders, budget, entrants(minutes, pretrained), stopwatch)
+
     ladders = _ladders(dataset, options, designs)
     whole = {name: ladder[-1] for name, ladder in ladders.items()}
     ladders = {n: timed for n, c in ladders.items() if (timed := [*filter(stopwatch.can_time, c)])}
@@ -104,9 +108,7 @@ def search(
         if run.is_finished:  # by another search, while this one read the images
             return run
         ledger = Ledger(run, divided.without("test"), started)
-        candidates = ledger.entered(
-            lambda: entrants(ladders, budget, stopwatch, minutes, pretrained)
-        )
+        candidates = ledger.entered(choose)
         stopwatch.measure(candidates)  # in case a search has moved to another machine
         for candidate in candidates:
             log.info("%s: %.3g ms", candidate, stopwatch[candidate])

@@ -8,7 +8,6 @@ from tflite_export.errors import InputError
 
 HEADROOM = 0.96  # of the budget: timing a file again moves it by a few percent
 FIRST_SIZE = 128  # not below 96, where CFNet takes a finer stem and is slower again
-RATE, PRETRAINED_RATE, TIGHT_RATE = 0.4, 0.25, 0.1  # entrants for each minute of the search
 FAVOURITES_LEAST_SIZE = 64  # below this, a lighter design may well beat it
 Ladders = Mapping[str, Sequence[Candidate]]  # each design's candidates, the smallest first
 
@@ -33,20 +32,14 @@ def require_reachable(ladders: Ladders, budget: float, stopwatch: Stopwatch) -> 
     )
 
 
-def entrants(
-    ladders: Ladders, budget: float, stopwatch: Stopwatch, minutes: float, pretrained: bool
-) -> list[Candidate]:
-    """Returns the candidates that a search of that length has time to export, time and try.
+def favourite(ladders: Ladders, budget: float, stopwatch: Stopwatch) -> list[Candidate]:
+    """Returns the favourite design alone if it has to shrink to fit the budget, or else nothing.
 
-    Fewer enter if they are pretrained, since the first few designs then win. Fewest enter if the
-    favourite has to shrink to fit the budget, since heavier designs have to shrink further.
+    Heavier designs have to shrink further and then lose, but a brief trial can put one ahead.
     """
-    rate = PRETRAINED_RATE if pretrained else RATE
-    if pretrained and (ladder := ladders.get(FAVOURITE)):
-        fitting = shortlist({FAVOURITE: ladder}, budget, 1, stopwatch)
-        if any(FAVOURITES_LEAST_SIZE <= c.size < ladder[-1].size for c in fitting):
-            rate = TIGHT_RATE
-    return shortlist(ladders, budget, max(2, round(rate * minutes)), stopwatch)
+    ladder = ladders.get(FAVOURITE, [])
+    fitting = shortlist({FAVOURITE: ladder}, budget, 1, stopwatch)
+    return [c for c in fitting if FAVOURITES_LEAST_SIZE <= c.size < ladder[-1].size]
 
 
 def shortlist(ladders: Ladders, budget: float, count: int, stopwatch: Stopwatch) -> list[Candidate]:

@@ -27,6 +27,14 @@ TEACHERS_LEAST_SCALE = 1.2  # a teacher that sees hardly more than its student h
 DISTILLING = {"distill": "hint", "mixup": 0.4} | LIGHT_AUGMENTATION
 
 
+def entrants(minutes: float, pretrained: bool) -> int:
+    """Returns how many candidates a search of that length has time to export, time and try.
+
+    Fewer enter if they are pretrained, since the first few designs then win.
+    """
+    return max(2, round(minutes * (0.25 if pretrained else 0.4)))
+
+
 def halve(
     candidates: Sequence[Candidate], ledger: Ledger, minutes: float, settings_for: SettingsFor
 ) -> list[Trial]:
@@ -60,7 +68,9 @@ class Halving(keras_tuner.Oracle):
 
     def populate_space(self, trial_id: str) -> dict[str, Any]:
         first, second = map(self.ledger.at, ROUNDS)
-        ahead = ranked(first)[: min(FINALISTS, len(first) // 2)]
+        # Frozen features say too little to part two candidates that are close.
+        count = len(first) if all(t.frozen for t in first) else len(first) // 2
+        ahead = ranked(first)[: min(FINALISTS, count)]
         best = [t.candidate for t in ahead if not t.frozen or t.merit >= ahead[0].merit - CLOSE]
         for index, entered in enumerate([self.candidates, best if len(best) > 1 else []]):
             done = [trial.candidate for trial in (first, second)[index]]
