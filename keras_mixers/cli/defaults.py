@@ -35,7 +35,7 @@ CHOSEN = {
     "min_area": "0.35, or 0.6 up to 64 px or from published weights; 0.5 for Mask R-CNN",
     "jitter": "0.1 0.1 0.1 0 from published weights, else 0.2 0.2 0.1 0",
     "dim": (
-        "0.1, or 0.2 from ImageNet's weights, from 1,000 photos above 64 px, "
+        "0.1 from 1,000 photos, or 0.2 from 200 with ImageNet's weights, above 64 px, "
         "unless --jitter or --levels keeps brightness"
     ),
     "early_size": f"about 0.7 of --size {GROWS}",

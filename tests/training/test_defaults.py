@@ -69,6 +69,9 @@ def test_only_uneven_classes_are_balanced(smallest, balance, tmp_path):
     [
         (1000, {}, True),
         (60, {}, False),
+        (300, {}, False),
+        (300, {"pretrained": True}, True),
+        (60, {"pretrained": True}, False),
         (1000, {"jitter": (0, 0, 0, 0)}, False),
         (1000, {"levels": (0, 4095)}, False),
     ],

@@ -27,9 +27,10 @@ GENTLY |= {"solve_last_layer": True, "frozen_norms": True, "frozen_depthwise": T
 # Such a run starts close to where it ends. It soon knows a few photos, and needs no hard views.
 MOST_GENTLE_PASSES = 40
 LIGHT_AUGMENTATION: Settings = {"min_area": 0.6, "jitter": (0.1, 0.1, 0.1, 0.0)}
-# Dim views teach a model only if there are many. With few photos they spoil what it knew.
-# A gentle run is short, so it needs a larger share of them.
-DIM_VIEWS, GENTLE_DIM_VIEWS, FEWEST_TO_DIM = 0.1, 0.2, 1000
+# With few photos, dim views spoil what a model knew. A gentle run spoils less, but it is short, so
+# it needs a larger share of them.
+DIM_VIEWS, FEWEST_TO_DIM = 0.1, 1000
+GENTLE_DIM_VIEWS, FEWEST_TO_DIM_GENTLY = 0.2, 200
 # A second size is compiled again, which only a long run on large images repays.
 EARLY_SHARE, EARLY_SCALE, SMALLEST_TO_GROW, FEWEST_TO_GROW = 0.6, 0.7, 192, 1000
 # Weights that we trained, in `pretrain` or an earlier run, have more to learn in every layer.
@@ -49,11 +50,12 @@ def for_classification(settings: Settings, train: Split) -> Settings:
         size = min(size, SHORT_SIZE)
     counts = np.unique(train.labels, return_counts=True)[1]
     chosen["balance"] = bool(counts.max() > MILD_IMBALANCE * counts.min())
-    # In deep images a level is a measurement, and a user who turns jitter off needs it kept too.
-    can_dim = size > 64 and len(train) >= FEWEST_TO_DIM and not asked.levels and asked.jitter[0]
-    chosen |= {"size": size} | ({"dim": DIM_VIEWS} if can_dim else {})
+    chosen["size"] = size
     for_run = _gentle_run if chosen.get("frozen_norms") else _full_run
     chosen |= for_run(chosen, asked, len(train), settings)
+    # In deep images a level is a measurement, and a user who turns jitter off needs it kept too.
+    if size <= 64 or asked.levels or not asked.jitter[0]:
+        chosen.pop("dim", None)
     if size <= 64:
         chosen["min_area"] = 0.6  # a smaller crop of so few pixels often misses the object
     elif from_scratch:
@@ -64,9 +66,12 @@ def for_classification(settings: Settings, train: Split) -> Settings:
 
 
 def _full_run(chosen: Settings, asked: Recipe, images: int, settings: Settings) -> Settings:
-    """Returns the length of a run in which BatchNorm learns."""
-    repeating, epoch_steps = _epoch(_steps(asked, images), settings)
-    return repeating | {"epochs": max(chosen["epochs"], math.ceil(FEWEST_STEPS / epoch_steps))}
+    """Returns the length and the views of a run in which BatchNorm learns."""
+    own, epoch_steps = _epoch(_steps(asked, images), settings)
+    own["epochs"] = max(chosen["epochs"], math.ceil(FEWEST_STEPS / epoch_steps))
+    if images >= FEWEST_TO_DIM:
+        own["dim"] = DIM_VIEWS
+    return own
 
 
 def _gentle_run(chosen: Settings, asked: Recipe, images: int, settings: Settings) -> Settings:
@@ -77,7 +82,7 @@ def _gentle_run(chosen: Settings, asked: Recipe, images: int, settings: Settings
     own["epochs"] = math.ceil(steps / epoch_steps)
     if not asked.teacher:
         own |= LIGHT_AUGMENTATION
-    if "dim" in chosen:
+    if images >= FEWEST_TO_DIM_GENTLY:
         own["dim"] = GENTLE_DIM_VIEWS
     can_grow = chosen["size"] >= SMALLEST_TO_GROW and images >= FEWEST_TO_GROW
     if can_grow and "early_epochs" not in settings:
