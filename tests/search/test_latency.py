@@ -17,7 +17,6 @@ from keras_mixers.reporting.plots import pareto_front
 from keras_mixers.reporting.text import budget_summary
 from keras_mixers.search import search, write_candidates
 from keras_mixers.search.latency import space, stopwatch
-from keras_mixers.search.latency import stages as plan
 from keras_mixers.search.latency.ledger import Ledger, Trial, ranked
 from keras_mixers.search.latency.shortlist import HEADROOM, favourite, shortlist
 from keras_mixers.search.latency.space import Candidate
@@ -131,20 +130,12 @@ def test_frozen_features_settle_it_unless_they_are_close(gap, finalists, tmp_pat
     assert [trial.frozen for trial in ledger.trials.values()] == [True] * 4 + [False] * finalists
 
 
-@pytest.mark.parametrize(
-    ("pretrained", "size", "stages"),
-    [(True, 96, ["teacher", "distilled"]), (True, 208, ["alone"]), (False, 96, ["alone"])],
-)
-def test_only_a_much_larger_self_teaches_and_the_time_is_used_up(
-    pretrained, size, stages, tmp_path
-):
-    ledger = Scripted(tmp_path, lambda _: 0.8, each=2)
-    winner, whole = Candidate("mobilenetv4", size), Candidate("mobilenetv4", 224)
-    finish(winner, whole, ledger, 20, lambda c: c.settings(pretrained))
-    *_, last = trials = [*ledger.trials.values()]
-    assert [trial.stage for trial in trials] == stages
-    assert last.settings["minutes"] == 20 - 2 * (len(stages) - 1)
-    assert ("teacher" in last.settings) == ("distilled" in stages)
+@pytest.mark.parametrize(("spent", "left"), [(3, 17), (25, 2)])
+def test_the_winner_gets_the_time_that_is_left_and_at_least_a_tenth(spent, left, tmp_path):
+    ledger = Scripted(tmp_path, lambda _: 0.8)
+    ledger.minutes = spent
+    finish(Candidate("mobilenetv4", 96), ledger, 20, lambda c: c.settings(True))
+    assert [trial.settings["minutes"] for trial in ledger.trials.values()] == [left]
 
 
 def test_a_brief_trial_that_diverges_comes_last_and_stops_nothing(photos, tmp_path):
@@ -257,6 +248,7 @@ def test_a_killed_search_resumes_and_its_test_images_choose_nothing(tmp_path, ca
     report = Run(out).report
     assert report["validation_accuracy"] > 0.9 and report["accuracy"] < 0.2
     assert len(report["search"]["trials"]) == 3
+    assert not json.loads(Run(out).recipe_file.read_text())["recipe"]["balance"]  # they are even
     assert "this machine, not a board" in budget_summary(report["search"])
     assert latencies([Network(out / "model.tflite", 1)], 0.1)[0] < 5
     assert "led the first round" in (out / "report.html").read_text()
@@ -307,22 +299,17 @@ def test_the_round_trip_through_a_board(photos, tmp_path):
 
 @pytest.mark.hub
 @pytest.mark.usefixtures("steady_clock")
-def test_a_winner_is_really_probed_and_then_taught_by_its_larger_self(
-    photos, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(plan, "FEWEST_MINUTES", 0)
+def test_a_winner_is_really_probed_and_then_trained(photos, tmp_path):
     dataset = open_data(photos)
     dataset = replace(dataset, splits=dataset.splits["train"].divided({"validation": 0.2}))
-    ledger = Ledger(Run(tmp_path), dataset, 0)
-    winner, whole = (Candidate("mobilenetv4_cut3", size) for size in (32, 64))
+    ledger, winner = Ledger(Run(tmp_path), dataset, 0), Candidate("mobilenetv4_cut3", 32)
 
     def settings_for(candidate):
         return candidate.settings(True) | {"balance": True}
 
     halve([winner], ledger, 0.3, settings_for)
-    finish(winner, whole, ledger, 0.3, settings_for)
-    probed, teacher, distilled = ledger.trials.values()
+    finish(winner, ledger, 0.3, settings_for)
+    probed, trained = ledger.trials.values()
     assert probed.frozen and not ledger.run_of(probed).checkpoint.exists()
-    assert (teacher.stage, distilled.stage) == ("teacher", "distilled")
-    assert min(trial["val_accuracy"] for trial in ledger.trials.values()) > 0.9
-    assert State.load(ledger.run_of(distilled).checkpoint).history[0]["distillation_loss"] > 0
+    assert State.load(ledger.run_of(trained).checkpoint).history
+    assert min(probed["val_accuracy"], trained["val_accuracy"]) > 0.9

@@ -98,7 +98,6 @@ def search(
         return alone or shortlist(ladders, budget, entrants(minutes, pretrained), stopwatch)
 
     ladders = _ladders(dataset, options, designs)
-    whole = {name: ladder[-1] for name, ladder in ladders.items()}
     ladders = {n: timed for n, c in ladders.items() if (timed := [*filter(stopwatch.can_time, c)])}
     log.info("Timing candidates on %s", stopwatch.times.machine)
     stopwatch.check_pace()
@@ -114,7 +113,7 @@ def search(
             log.info("%s: %.3g ms", candidate, stopwatch[candidate])
         with _trials_quiet():
             winner = halve(candidates, ledger, minutes, settings_for)[0].candidate
-        finish(winner, whole.get(winner.design, winner), ledger, minutes, settings_for)
+        finish(winner, ledger, minutes, settings_for)
         deliver_best(run, ledger, divided, budget, stopwatch, dataset.fingerprint)
         ledger.discard()
     return run
@@ -169,7 +168,8 @@ def _job(data: str | Path, options: dict[str, Any]) -> tuple[Recipe, Dataset]:
         raise InputError("`validation_fraction` is 0, but a search chooses by validation images")
     dataset = open_for_training(data, options)
     ClassPredictor.require(dataset, "a search")
-    return asked, dataset
+    balance = task_of(dataset).complete(options, dataset).balance  # the same for every trial
+    return asked.model_copy(update={"balance": balance}), dataset
 
 
 def _ladders(dataset: Dataset, options: dict[str, Any], names: Sequence[str] | None) -> Ladders:

@@ -17,7 +17,6 @@ from keras_mixers.tasks.task import Task
 from keras_mixers.training.callbacks import DivergedError
 from keras_mixers.training.run import AS_IN_FORMAT_1, Run, read_json, write_json
 from keras_mixers.training.state import State
-from tflite_export.files import replacing
 from tflite_export.gate.samples import sample
 
 log = logging.getLogger(__name__)
@@ -110,7 +109,7 @@ class Ledger:
 
     def task(self, trial: Trial, dataset: Dataset) -> Task:
         """Opens the task that trains a trial on that data set."""
-        # The folder may have moved since another trial's model was named.
+        # A trial of format 1 may name another's model, and the folder may have moved since.
         files = {
             k: str(self.folder / v)
             for k, v in trial.settings.items()
@@ -124,10 +123,6 @@ class Ledger:
     def run_of(self, trial: Trial) -> Run:
         return Run(self.folder / trial.name)
 
-    def model_of(self, trial: Trial) -> str:
-        """Returns the path of a trial's model, for another trial's `weights` or `teacher`."""
-        return str(self.run_of(trial).keras_file.relative_to(self.folder))
-
     def discard(self) -> None:
         shutil.rmtree(self.folder)
 
@@ -140,9 +135,6 @@ class Ledger:
         trial.frozen = trial.frozen and task.start() is not None
         if not trial.frozen:
             task.train(run, started)
-        if not trial.brief:  # a later trial may start from it, or learn from it
-            with replacing(run.keras_file) as draft:
-                task.model.save(draft)
         scores = task.validate() | {"images": len(task.data.validation or ())}
         return scores if math.isfinite(scores["val_loss"]) else DIVERGED
 

@@ -6,11 +6,9 @@ from typing import Any
 
 import keras_tuner
 
-from keras_mixers.recipe import size_of
 from keras_mixers.search.calling_tuner import CallingTuner
 from keras_mixers.search.latency.ledger import Ledger, SettingsFor, Trial, ranked
 from keras_mixers.search.latency.space import Candidate
-from keras_mixers.tasks.classification.defaults import LIGHT_AUGMENTATION
 
 ROUNDS = "first round", "second round"
 FINALISTS = 3
@@ -20,11 +18,8 @@ CLOSING = 0.3, 0.45
 
 CLOSE = 0.03  # frozen features that are further behind the best seldom catch up in training
 
-ALONE, TEACHER, DISTILLED = "alone", "teacher", "distilled"
-FEWEST_MINUTES = 10  # in a shorter search, a teacher would take the student's time
-TEACHERS_SHARE = 0.25
-TEACHERS_LEAST_SCALE = 1.2  # a teacher that sees hardly more than its student has little to teach
-DISTILLING = {"distill": "hint", "mixup": 0.4} | LIGHT_AUGMENTATION
+ALONE = "alone"
+TEACHER, DISTILLED = "teacher", "distilled"  # a search of format 1 may have run these before a kill
 
 
 def entrants(minutes: float, pretrained: bool) -> int:
@@ -83,24 +78,7 @@ class Halving(keras_tuner.Oracle):
         return {"status": "STOPPED", "values": None}
 
 
-def finish(
-    winner: Candidate, whole: Candidate, ledger: Ledger, minutes: float, settings_for: SettingsFor
-) -> None:
-    """Spends the remaining time on the winner. `whole` is the same design at its largest size.
-
-    That one is trained first if it can teach. The winner then starts from its weights, and learns
-    to see in a small view what the teacher sees in a large one.
-    """
-
-    def complete(stage: str, candidate: Candidate, share: float, **more: Any) -> Trial:
-        time = {"minutes": share * max(minutes - ledger.minutes, minutes / 10)}
-        settings = more | settings_for(candidate) | time
-        return ledger.complete(Trial(stage, candidate, settings, brief=False))
-
-    can_teach = whole.size >= TEACHERS_LEAST_SCALE * winner.size and minutes >= FEWEST_MINUTES
-    if not (can_teach and settings_for(winner)["pretrained"]):
-        complete(ALONE, winner, 1)
-        return
-    teacher = ledger.model_of(complete(TEACHER, whole, TEACHERS_SHARE))
-    taught = {"weights": teacher, "teacher": teacher, "view_size": size_of(*whole.shape)}
-    complete(DISTILLED, winner, 1, **taught, **DISTILLING)
+def finish(winner: Candidate, ledger: Ledger, minutes: float, settings_for: SettingsFor) -> None:
+    """Spends the remaining time on the winner."""
+    time = {"minutes": max(minutes - ledger.minutes, minutes / 10)}
+    ledger.complete(Trial(ALONE, winner, settings_for(winner) | time, brief=False))
